@@ -1,5 +1,7 @@
 """Exit statuses, launchers' variables, and masking."""
 
+import signal
+
 import pytest
 
 from errorkit import exits, identity
@@ -7,12 +9,15 @@ from errorkit.redact import printable, redact
 
 
 @pytest.mark.parametrize(
-    ("status", "signal", "meaning"),
+    ("status", "name", "meaning"),
     [
         (1, None, None),
         (-11, "SIGSEGV", "SIGSEGV (segmentation fault)"),
         (-34, "SIGRTMIN", "SIGRTMIN (a real-time signal)"),
-        (-32, None, "signal 32"),
+        (-32, "SIG32", "SIG32"),
+        (-27, "SIGPROF", "SIGPROF (profiling timer expired)"),
+        (158, "SIGPWR", "likely SIGPWR (power failure)"),
+        (145, None, None),
         (137, "SIGKILL", "likely SIGKILL"),
         (247, "SIGKILL", "likely SIGKILL"),
         (255, None, None),
@@ -23,8 +28,14 @@ from errorkit.redact import printable, redact
         (-1073741571, None, "0xC00000FD, Windows stack overflow"),
     ],
 )
-def test_exit_statuses(status, signal, meaning):
-    assert exits.decode(status)[:2] == (signal, meaning)
+def test_exit_statuses(status, name, meaning):
+    assert exits.decode(status)[:2] == (name, meaning)
+
+
+def test_every_signal_has_the_name_that_the_kernel_gives_it():
+    names = [exits.decode(-number).signal for number in range(1, signal.NSIG)]
+    assert names[:31] == [signal.Signals(number).name for number in range(1, 32)]
+    assert None not in names
 
 
 SLURM = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_PROCID": "1", "SLURM_LOCALID": "0", "SLURM_NODEID": "1"}

@@ -22,9 +22,27 @@ _SIGNALS = {
     13: ("SIGPIPE", "Broken pipe"),
     14: ("SIGALRM", "Alarm clock"),
     15: ("SIGTERM", "Terminated"),
+    16: ("SIGSTKFLT", "Stack fault"),
     24: ("SIGXCPU", "CPU time limit exceeded"),
     25: ("SIGXFSZ", "File size limit exceeded"),
+    26: ("SIGVTALRM", "Virtual timer expired"),
+    27: ("SIGPROF", "Profiling timer expired"),
+    29: ("SIGIO", "I/O possible"),
+    30: ("SIGPWR", "Power failure"),
     31: ("SIGSYS", "Bad system call"),
+}
+# The first eight end no process, and glibc keeps the last two for itself. So no status above 128 stands for one.
+_RARE_SIGNALS = {
+    17: "SIGCHLD",
+    18: "SIGCONT",
+    19: "SIGSTOP",
+    20: "SIGTSTP",
+    21: "SIGTTIN",
+    22: "SIGTTOU",
+    23: "SIGURG",
+    28: "SIGWINCH",
+    32: "SIG32",
+    33: "SIG33",
 }
 _REAL_TIME = range(34, 65)
 _DESCRIPTIONS = dict(_SIGNALS.values())
@@ -71,7 +89,7 @@ def signal_name(signal: int | str) -> str | None:
     number = int(text[:9])
     if number in _REAL_TIME:
         return f"SIGRTMIN+{number - _REAL_TIME.start}".removesuffix("+0")
-    return _SIGNALS[number][0] if number in _SIGNALS else None
+    return _SIGNALS[number][0] if number in _SIGNALS else _RARE_SIGNALS.get(number)
 
 
 def describe_signal(name: str) -> str:
@@ -85,14 +103,13 @@ def describe_signal(name: str) -> str:
 
 def decode(status: int) -> Exit:
     """Say what an exit status means."""
-    if -_REAL_TIME.stop < status < 0:
-        name = signal_name(-status)
-        return Exit(name, describe_signal(name) if name else f"signal {-status}", crashed=True)
+    if status < 0 and (name := signal_name(-status)):
+        return Exit(name, describe_signal(name), crashed=True)
     unsigned = status & 0xFFFFFFFF
     if unsigned in _WINDOWS or unsigned >> 24 == 0xC0:
         return Exit(None, f"0x{unsigned:08X}, Windows {_WINDOWS.get(unsigned, 'exception')}", crashed=True)
     # A shell reports signal N as 128+N, and a launcher that calls exit(-N) leaves 256-N.
     number = 256 - status if 256 - status in (6, 7, 9, 11, 15) else status - 128
-    if number > 0 and (name := signal_name(number)):
+    if number > 0 and number not in _RARE_SIGNALS and (name := signal_name(number)):
         return Exit(name, f"likely {describe_signal(name)}", crashed=True)
     return Exit(None, _CONVENTIONS.get(status))

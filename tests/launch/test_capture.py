@@ -122,6 +122,7 @@ def test_an_exit_that_was_caught_is_forgotten():
             "Exited with status 3: the vocabulary is empty",
         ),
         ("echo 'tiles do not fit' >&2; kill -ABRT $$", "Killed by SIGABRT (aborted): tiles do not fit"),
+        ("kill -PROF $$", "Killed by SIGPROF (profiling timer expired)"),
         ("no-such-program", "Exited with status 127 (the command was not found): sh: 1: no-such-program: not found"),
     ],
 )
