@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import pickle
 from pathlib import Path
 
 import pytest
@@ -87,3 +88,17 @@ def test_an_error_file_and_a_run_folder_of_format_1_open_whole(name):
     assert (root.frames[-1], len(root.chain), report.notes) == (saved.root_cause.frames[-1], 2, ())
     assert report.fingerprint == saved.fingerprint
     assert name == "error.json" or (report.tree, len(report.groups)) == (saved.tree, len(saved.groups))
+
+
+@pytest.mark.parametrize("name", ["ranked.pickle", "unranked.pickle"])
+def test_an_error_that_was_pickled_with_or_without_its_report_opens_whole(name):
+    error = pickle.loads((FIXTURES / "format-1" / name).read_bytes())
+    root = error.root_cause
+    assert (root.summary, root.rank, root.host, root.pid, root.context, root.frames[-1].function) == (
+        ("KeyError: 'label'", 1, "gpu-07", 101, {"step": 7}, "main")
+    )
+    assert [(each.role, each.ranks) for each in error.report.groups] == (
+        [("cause", (1,)), ("fallout", (0, 2)), ("stopped", (3,)), ("handled", (2,))]
+    )
+    assert (error.report.confidence, error.report.fingerprint) == ("high", "ee51e3271e0e3c81")
+    assert str(pickle.loads(pickle.dumps(error))) == str(error)

@@ -1,15 +1,24 @@
 """The report as JSON. schemas/report.schema.json describes it."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 import orjson
 
-from ..model import SCHEMA, Failure, Report
+from ..model import SCHEMA, Attempt, Branch, Error, Failure, Frame, Group, Report
 
-_INTERNAL = ("clock", "tick", "doubtful")
-_FIRST = ("summary", "kind", "exception_type", "message")
+# These are released, so a field of the model reaches the JSON only by being listed here.
+_KEYS: dict[type, str] = {
+    Report: "failed state root_cause confidence reasons groups advice retryable suspect_hosts fingerprint attempts "
+    "tree notes",
+    Failure: "summary kind exception_type message chain rank local_rank host pid time_ns source thread path context "
+    "gpu exit_code signal logged_at output frames role ranks",
+    Error: "type message frames link explicit notes",
+    Frame: "function file line code locals",
+    Group: "summary role count ranks hosts example label last_time_ns",
+    Attempt: "name summary rank host fingerprint",
+    Branch: "depth name count ranks outcome",
+}
 
 
 def data(report: Report) -> dict[str, Any]:
@@ -21,17 +30,10 @@ def dumps(report: Report) -> str:
 
 
 def _plain(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):
-        fields = vars(value)
-    elif hasattr(value, "_asdict"):
-        fields = value._asdict()
-    elif isinstance(value, tuple):
+    if keys := _KEYS.get(type(value)):
+        fields = ((key, getattr(value, key)) for key in keys.split())
+        # Nanoseconds are text, because they are past the integers of JavaScript and of jq.
+        return {key: str(each) if key.endswith("_ns") and each is not None else _plain(each) for key, each in fields}
+    if isinstance(value, tuple):
         return value if value and type(value[0]) is int else [_plain(each) for each in value]
-    else:
-        return dict(value) if isinstance(value, Mapping) else value
-    if isinstance(value, Failure):
-        fields = {name: fields[name] for name in (*_FIRST, *fields) if name not in _INTERNAL}
-    # Nanoseconds are text, because they are past the integers of JavaScript and of jq.
-    return {
-        name: str(each) if name.endswith("_ns") and each is not None else _plain(each) for name, each in fields.items()
-    }
+    return dict(value) if isinstance(value, Mapping) else value
