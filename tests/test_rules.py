@@ -4,7 +4,7 @@ import pytest
 
 import errorkit
 from errorkit import Rule
-from errorkit.diagnose.interpreter import Interpreter
+from errorkit.diagnose.interpret import Classifier
 from errorkit.rules import RULES
 from support import PEER_LOST, ROOT, cli, explain_log, supervise_python, traceback_text, write
 
@@ -14,7 +14,7 @@ def test_each_rule_is_the_one_for_its_example_and_not_for_its_near_miss(rule):
     assert re.search(rule.pattern, rule.example)
     assert not re.search(rule.pattern, rule.near_miss)
     about_a_death = re.match("Killed|Out of|Cancelled|Time limit|Node lost|Hang", rule.example)
-    assert Interpreter(())._rule(rule.example, *(["cause"] if about_a_death else [])) is rule
+    assert Classifier(())._rule(rule.example, *(["cause"] if about_a_death else [])) is rule
 
 
 ROLES = {

@@ -1,11 +1,9 @@
-"""The frozen data that passes between reading, diagnosis and rendering.
-
-What exists once for each rank is a named tuple, which is several times cheaper to make than a frozen dataclass.
-"""
+"""The public results: a `Report`, and what it is made of."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from . import limits
 
@@ -14,13 +12,10 @@ Role = Literal["cause", "fallout", "wrapper", "stopped", "handled"]
 Confidence = Literal["high", "medium", "low"]
 State = Literal["finished", "running", "unknown"]
 # How an error came from the one before it: raised from it, raised while handling it, or only repeating it.
-Link = Literal["cause", "context", "quote"]
-
-Key = tuple[str | None, int | None]  # A host and a pid.
+Chaining = Literal["cause", "context", "quote"]
 
 SCHEMA = 1
-STOP_KINDS: tuple[Kind, ...] = ("hang", "timeout", "cancelled")  # What befalls a whole job, from outside it.
-TOLD_LATE = -1  # The tick of what is printed when a job ends, though it happened before all that it led to.
+MAIN_THREADS = (None, "MainThread", "main")
 
 # How a summary begins, for each kind but an exception.
 TITLES: dict[Kind, str] = {
@@ -78,7 +73,7 @@ class Error(NamedTuple):
     type: str | None
     message: str
     frames: tuple[Frame, ...] = ()
-    link: Link | None = None
+    link: Chaining | None = None
     explicit: bool | None = None  # Whether it came from a raise statement.
     notes: tuple[str, ...] = ()
 
@@ -92,6 +87,11 @@ class Error(NamedTuple):
         """The message, if it is a whole number, as that of `sys.exit(3)` is."""
         digits = self.message.removeprefix("-")
         return int(self.message) if len(digits) <= 10 and digits.isascii() and digits.isdigit() else None
+
+    @property
+    def is_exit(self) -> bool:
+        """Whether it asks for the process to end. Click and Typer have an exception of their own for that."""
+        return self.type == "SystemExit" or (self.short_type == "Exit" and self.number is not None)
 
     @property
     def gist(self) -> tuple[str, str]:
@@ -110,89 +110,25 @@ class Failure(NamedTuple):
     pid: int | None = None
     time_ns: int | None = None
     source: str | None = None
-    # Failures have a known order only if they share a clock: one host's, or one log's line numbers.
-    clock: str | None = None
-    tick: int = 0
     thread: str | None = None
     path: tuple[str, ...] = ()
     context: Mapping[str, object] | None = None
-    gpu: str | None = None  # From a reader, all that the process could see, as in CUDA_VISIBLE_DEVICES.
+    gpu: str | None = None
     exit_code: int | None = None
     signal: str | None = None
     logged_at: str | None = None  # The time as a log gave it, often with no date or zone.
     output: tuple[str, ...] = ()
-    # Diagnosis takes these three from the lead of the chain. From a reader, they tell of a death with no
-    # exception: its last diagnostic line, and its stack.
+    # These three are those of the error that leads the chain, or a death's last diagnostic line and its stack.
     exception_type: str | None = None
     message: str = ""
     frames: tuple[Frame, ...] = ()
-    role: Role | None = None  # From a reader, only where the evidence itself states it.
-    doubtful: bool = False  # Work went on after it, or it may have been caught.
+    role: Role | None = None
     summary: str = ""
     ranks: tuple[int, ...] = ()  # Those that went with a lost node.
 
     @property
-    def recorded(self) -> bool:
-        """Whether a process or its supervisor wrote this down as it happened. Otherwise it is from a log."""
-        return self.time_ns is not None
-
-    @property
-    def told_late(self) -> bool:
-        return self.tick == TOLD_LATE
-
-    @property
     def in_main_thread(self) -> bool:
-        return self.thread in (None, "MainThread", "main")
-
-
-class Process(NamedTuple):
-    """A process of a supervised job, whether or not it failed."""
-
-    host: str | None
-    pid: int
-    parent: int | None
-    name: str
-    rank: int | None = None
-    started_ns: int | None = None
-    ended_ns: int | None = None
-    exit_code: int | None = None
-    arguments: str | None = None  # A digest, equal for equal command lines.
-    worker: bool = False  # Started by multiprocessing, to work beside its parent.
-    stopped: bool = False  # A launcher signalled it before it had reached its end.
-    stack: tuple[Frame, ...] = ()  # Where it was last seen.
-    context: Mapping[str, object] | None = None
-    source: str | None = None
-
-    @property
-    def key(self) -> Key:
-        return self.host, self.pid
-
-    @property
-    def parent_key(self) -> Key:
-        return self.host, self.parent
-
-
-@dataclass
-class Evidence:
-    """All that was read about the last attempt of a job."""
-
-    failures: list[Failure] = field(default_factory=list)
-    processes: list[Process] = field(default_factory=list)
-    failed: bool = False
-    state: State = "unknown"
-    world_size: int | None = None
-    earlier: list[tuple[str, "Evidence"]] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-    def add(self, other: "Evidence") -> None:
-        """Take in more evidence about the same attempt."""
-        self.failures += other.failures
-        self.processes += other.processes
-        self.failed |= other.failed
-        self.state = max(self.state, other.state, key=("unknown", "finished", "running").index)
-        self.world_size = max(self.world_size or 0, other.world_size or 0) or None
-        self.earlier += other.earlier
-        self.notes += other.notes
+        return self.thread in MAIN_THREADS
 
 
 @dataclass(frozen=True)
@@ -253,3 +189,19 @@ class Report:
         from .render.text import plain
 
         return plain(self)
+
+
+if not TYPE_CHECKING:
+    # Version 0.1.0 pickled a `Failure` with three more fields, and used it for accounts too, within an `Evidence`.
+    # Such an account loads as a dict, which `ProcessFailure` converts.
+    _PICKLED = (*Failure._fields[:8], "clock", "tick", *Failure._fields[8:20], "doubtful", *Failure._fields[20:])
+    _new_failure = Failure.__new__
+
+    def _new_or_unpickled(cls, /, *values, **named):
+        if len(values) != len(_PICKLED):
+            return _new_failure(cls, *values, **named)
+        old = dict(zip(_PICKLED, values, strict=True))
+        return _new_failure(cls, *map(old.get, cls._fields)) if old["summary"] else old
+
+    Failure.__new__ = staticmethod(_new_or_unpickled)
+    Evidence = SimpleNamespace

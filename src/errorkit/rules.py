@@ -39,6 +39,7 @@ MEMORY_KILL = "memory-kill"
 INTERRUPT = "interrupt"
 PREEMPTED = "preempted"
 BUG = "bug"
+CHILD = "child"  # A child failed, in a sentence that may go on to say why.
 CONTROL_FLOW = "control-flow"  # It is raised in the ordinary course of things, so it masks nothing.
 
 _CHILD = "The child's own error is in its output, or above this one. Run the job under `errorkit run` to capture it."
@@ -94,6 +95,13 @@ _WRAPPERS = (
         near_miss="ValueError: an ExceptionGroup needs members",
     ),
     Rule(
+        name="cut-traceback",
+        pattern=r"^A traceback is cut off",
+        role="wrapper",
+        example="A traceback is cut off before its exception",
+        near_miss="ValueError: A traceback is cut off",
+    ),
+    Rule(
         name="memory-monitor",
         pattern=r"killed due to (?:the node running low on memory|memory pressure)|exceeded \d+% memory budget",
         category=MEMORY_KILL,
@@ -108,6 +116,7 @@ _WRAPPERS = (
         r"(?: was| of|:| ?=)? ?\(?(?P<code>-?\d+)|(?<!^)(?:killed by|terminated (?:by|with)|died (?:of|with|from)) "
         r"(?:signal:? )?(?P<signal>SIG[A-Z]+|\d+)",
         role="wrapper",
+        category=CHILD,
         advice=_CHILD,
         example="RuntimeError: convert.sh failed with exit code 3",
         near_miss="requests.HTTPError: request failed with status code 404",
@@ -120,6 +129,7 @@ _WRAPPERS = (
         r"(?:e?s)?\b(?: \S{1,60}){0,3}? (?:died|crashed|exited|was killed|(?:was )?terminated"
         r"|failed(?! (?:to|an?|the|its|validation|\w+ (?:check|test)s?)\b))\b",
         role="wrapper",
+        category=CHILD,
         advice=_CHILD,
         example="RuntimeError: worker 3 died unexpectedly",
         near_miss="RuntimeError: worker 3 failed to open its shard",
@@ -280,7 +290,7 @@ _FALLOUT = (
     Rule(
         name="rendezvous-timeout",
         pattern=r"RendezvousTimeoutError|waiting for clients|client socket has (?:timed out|failed to connect)"
-        r"|Socket Timeout|wait timeout after|store based barrier|retrieving ncclUniqueId",
+        r"|Socket Timeout|wait timeout after|Timeout waiting for key|store based barrier|retrieving ncclUniqueId",
         role="fallout",
         category=COLLECTIVE,
         summary="timed out waiting for the others to join",

@@ -21,12 +21,17 @@ MASKED, DELIBERATE = ("KeyError: 'x'", ["main", "fit", "load"]), "RuntimeError: 
 CASES = {
     "from": (
         "try: load()\n    except KeyError as error: raise RuntimeError('bad') from error",
-        (DELIBERATE.format("bad"), ["main", "fit"]),
+        (DELIBERATE.format("bad"), ["main", "fit", "load"]),
     ),
     "raise in the handler": (
         "try: load()\n    except KeyError:\n        raise RuntimeError('bad')",
-        (DELIBERATE.format("bad"), ["main", "fit"]),
+        (DELIBERATE.format("bad"), ["main", "fit", "load"]),
     ),
+    "from an error in a library": (
+        "try: shutil.copy('a', 'b')\n    except OSError as error: raise RuntimeError('bad') from error",
+        ("RuntimeError: bad (caused by FileNotFoundError: [Errno 2] No such file or directory: 'a')", ["main", "fit"]),
+    ),
+    "an exit in Click's manner": ("try: load()\n    except KeyError: raise type('Exit', (Exception,), {})(1)", MASKED),
     "a helper that raises": (
         "try: load()\n    except KeyError: fail_politely()",
         (DELIBERATE.format("polite"), ["main", "fit", "fail_politely"]),

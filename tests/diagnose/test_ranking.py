@@ -82,9 +82,7 @@ def test_across_hosts_the_odd_one_out_wins_and_the_report_says_why(skew):
 
 
 def test_the_same_error_on_every_rank():
-    assert job(*["KeyError: 1"] * 4).reasons == (
-        "4 ranks failed in this same way, and nothing else went wrong by itself.",
-    )
+    assert job(*["KeyError: 1"] * 4).reasons == ("4 ranks failed in this same way, and no other error explains that.",)
 
 
 def test_the_rank_that_left_no_record():

@@ -95,12 +95,11 @@ def test_a_workers_crash_is_not_part_of_its_ranks_lost_connection():
     assert (root["kind"], root["signal"], root["rank"]) == ("signal", "SIGSEGV", 0)
 
 
-def test_a_test_runners_exit_restates_the_failure_that_it_printed():
+def test_a_test_runners_exit_and_the_failure_that_it_printed_are_one():
     source = "import unittest\nclass T(unittest.TestCase):\n    def test(self): assert 0, 'no'\nunittest.main()"
     groups = supervise_python(source).report["groups"]
-    assert [(each["role"], each["summary"][:20]) for each in groups] == [
-        ("cause", "AssertionError: no"),
-        ("wrapper", "Exited with status 1"),
+    assert [(each["role"], each["summary"], each["example"]["exit_code"]) for each in groups] == [
+        ("cause", "AssertionError: no", 1)
     ]
 
 
@@ -122,6 +121,14 @@ def test_an_exit_that_was_caught_is_forgotten():
             "Exited with status 3: the vocabulary is empty",
         ),
         ("echo 'tiles do not fit' >&2; kill -ABRT $$", "Killed by SIGABRT (aborted): tiles do not fit"),
+        (
+            "echo 'pack: a.bin: cannot stat' >&2; echo 'pack: failing due to previous errors' >&2; exit 2",
+            "Exited with status 2: pack: a.bin: cannot stat",
+        ),
+        (
+            "printf 'a:\\n\\t@cat absent\\nb: a\\n' > Makefile; make -k b",
+            "Exited with status 2: cat: absent: No such file or directory",
+        ),
         ("kill -PROF $$", "Killed by SIGPROF (profiling timer expired)"),
         ("no-such-program", "Exited with status 127 (the command was not found): sh: 1: no-such-program: not found"),
     ],
@@ -239,7 +246,7 @@ LOST, LATE = "Connection closed by peer", "Timed out waiting 5000ms for recv ope
             "print('FATAL: no scale', file=sys.stderr); os._exit(17)",
             LOST,
             "Exited with status 17: FATAL: no scale",
-            "high",
+            "medium",
         ),
         ("stall()", LATE, "Hang: stuck in stall while its peers timed out in a collective", "high"),
         (

@@ -1,4 +1,5 @@
 import json
+import os
 import pickle
 import socket
 from types import SimpleNamespace
@@ -7,7 +8,7 @@ import pytest
 
 import errorkit
 from errorkit import ChildFailedError, ErrorHandler, ProcessFailure, record
-from support import PEER_LOST, SEGFAULT, error_file, functions, python, traceback_text, write
+from support import PEER_LOST, PYTHON, SEGFAULT, error_file, functions, python, traceback_text, write
 
 
 def recorded(rank, message, second=100.5, code=1):
@@ -31,6 +32,25 @@ def failing(*failures):
 def hand_up(error, **keywords):
     with pytest.raises(type(error)), record(**keywords):
         raise error
+
+
+@pytest.mark.parametrize(("death", "summary"), [("os.kill(os.getpid(), 9)", "Killed by SIGKILL"), ("1 / 0", "Zero")])
+def test_a_file_that_an_earlier_child_left_does_not_hide_this_ones_death(death, summary, start):
+    for source in ("{}['old']", death):
+        script = (
+            f"import errorkit, os\nerrorkit.record(lambda: {source})()"
+            if "os." not in source
+            else f"import os; {source}"
+        )
+        child = start(PYTHON, "-c", script, env={"TORCHELASTIC_ERROR_FILE": "error.json"})
+        error = failing(ProcessFailure(0, child.pid, child.wait(), "error.json"))
+    assert error.root_cause.summary.startswith(summary)
+
+
+def test_a_file_from_before_the_launcher_began_is_believed_only_after_an_exception():
+    os.utime(write("error.json", json.dumps({"message": "flat", "timestamp": 100})), (100, 100))
+    summaries = [failing(ProcessFailure(0, 7, code, "error.json")).root_cause.summary for code in (1, -9)]
+    assert summaries == ["flat", "Killed by SIGKILL"]
 
 
 def test_it_needs_a_failure():

@@ -16,7 +16,7 @@ from .guard import SPARE_BYTES, room
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType
+    from types import CodeType, FrameType
     from typing import Any
 
 # What writing a record imports. A file of the job's with one of these names would be run in its place.
@@ -25,6 +25,7 @@ _NEEDED = (
     *("re", "reprlib", "token", "tokenize", "types"),
 )
 _TOP = ("<module>", "_run_module_as_main")
+_LEAVING = frozenset({"exit_called", "_exit_function", "_shutdown"})  # A multiprocessing worker leaves from within.
 _FIRST_CONTEXT_PAUSE, _LONGEST_CONTEXT_PAUSE = 0.04, 10.0
 
 
@@ -42,9 +43,11 @@ class Observer:
         self.context = _ContextCopy(self.stem)
         self.events = self.thread_errors = 0
         self.died = False  # The main thread's record is final.
-        self.exiting = False
+        self.exiting = False  # The record is of a call to exit.
+        self.looks_since_exit: int | None = None
         self.sighted: tuple[int, int] | None = None
         self.flying = False
+        self.unwinding_since: dict[int, str] = {}  # By the id of the exception, when it was first recorded.
         self.watcher = watcher.Watcher(self.look)
 
     def take_signals(self, fatal: bool) -> None:
@@ -75,6 +78,8 @@ class Observer:
         self.note_identity()
         if isinstance(error, MemoryError):
             bytes(SPARE_BYTES // 2)  # Importing with no memory can crash. If this raises, the output is the evidence.
+        if id(error) in self.unwinding_since:  # A slow `finally` would date it after all that it led to.
+            detail["time_ns"] = self.unwinding_since[id(error)]
         if _can_import():
             from .snapshot import snapshot
             from .store import write
@@ -108,10 +113,10 @@ class Observer:
         # multiprocessing only passes on the status of a worker that has already ended.
         passing_on = caller is not None and caller.f_globals.get("__package__") == "multiprocessing"
         self.note_identity()
-        self.journal.note("exit", code=code & 0xFF)
+        self.journal.note("exit", code=code & 0xFF, handler="SIGTERM" if _in_sigterm_handler(caller) else None)
         if passing_on:
             return
-        self.exiting = bool(code)
+        self.exiting, self.looks_since_exit = bool(code), 0
         if not code:
             self.retract()
             if "rank" in self.who and self.journal.descriptor.is_ours():
@@ -149,6 +154,8 @@ class Observer:
             self.note_identity()
         self.context.refresh()
         error = watcher.in_flight(self.main_thread)
+        if self.looks_since_exit is not None and error is None:
+            self._notice_caught_exit()
         if self.flying or error is not None:
             with room.lock:
                 if not (self.died or self.exiting):
@@ -156,6 +163,16 @@ class Observer:
         else:
             self.sighted = None
         return self.sighted is not None and not self.flying
+
+    def _notice_caught_exit(self) -> None:
+        """An exit was caught if the main thread is still within its script, two looks later."""
+        names = [code.co_name for code in _stack(sys._current_frames().get(self.main_thread))]
+        with room.lock:
+            if self.looks_since_exit is not None and names and names[-1] in _TOP and _LEAVING.isdisjoint(names):
+                self.looks_since_exit += 1
+                if self.looks_since_exit == 2:
+                    self.exiting, self.looks_since_exit = False, None
+                    self.journal.note("caught")
 
     def _follow(self, error: BaseException | None) -> None:
         """Keep a record of an exception for as long as it is in flight, if that is longer than a moment."""
@@ -167,10 +184,11 @@ class Observer:
                 if not self.flying:
                     self.flying = True
                     fate = "unwinding" if _can_import() and watcher.will_propagate(entry.tb_frame) else "handling"
+                    self.unwinding_since = {id(error): str(time.time_ns())} if fate == "unwinding" else {}
                     self.write(".json", error, entry.tb_frame.f_back, in_flight=fate, thread="MainThread")
                 return
         if self.flying:
-            self.flying = False
+            self.flying, self.unwinding_since = False, {}
             self.retract()
 
     def at_exit(self) -> None:
@@ -209,6 +227,22 @@ class _ContextCopy:
                 from .store import write
 
                 write(self._stem + ".context", context())
+
+
+def _stack(frame: FrameType | None) -> list[CodeType]:
+    """Return the code of each call, innermost first."""
+    codes = []
+    while frame is not None:
+        codes.append(frame.f_code)
+        frame = frame.f_back
+    return codes
+
+
+def _in_sigterm_handler(frame: FrameType | None) -> bool:
+    # Only exact types are asked for their attributes, so that none of the job's code runs.
+    handler = _signal.getsignal(_signal.SIGTERM)
+    function = handler.__func__ if type(handler).__name__ == "method" else handler
+    return type(function).__name__ == "function" and function.__code__ in _stack(frame)
 
 
 def _can_import() -> bool:

@@ -157,10 +157,10 @@ def _of_this_run(found: os.stat_result, detail: Json) -> bool:
             return True
         if run and "rank" not in place:
             return True
-    return found.st_mtime_ns >= _started_ns()
+    return found.st_mtime_ns >= started_ns()
 
 
-def _started_ns() -> int:
+def started_ns() -> int:
     """Return when this process began, or the process that it was forked from."""
     try:
         ticks = int(journal.proc_stat(journal.FIRST_PID)[20])

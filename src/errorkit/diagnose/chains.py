@@ -1,6 +1,7 @@
 """Within one process: which exception of a chain leads."""
 
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 
 from ..model import Error, Frame
 from ..rules import CONTROL_FLOW, Rule
@@ -18,7 +19,7 @@ def lead(chain: Sequence[Error], rule_of: Callable[[Error], Rule | None]) -> int
 
 
 def _yields(error: Error, older: Error, rule_of: Callable[[Error], Rule | None]) -> bool:
-    if error.link == "quote" or (error.type == "SystemExit" and error.number is not None):
+    if error.link == "quote" or (error.is_exit and error.number is not None):
         return True
     older_rule, rule = rule_of(older), rule_of(error)
     if older_rule and older_rule.category == CONTROL_FLOW and error.link == "context":
@@ -47,10 +48,17 @@ def _deliberate(error: Error, handled: Error) -> bool:
 def frames(chain: Sequence[Error], index: int) -> tuple[Frame, ...]:
     """Return an error's frames. Its traceback starts where it was caught, so those that masked it add the callers."""
     stack = chain[index].frames
-    for masking in chain[index + 1 :]:
-        if masking.link != "context" or not stack:
-            break
-        places = [(frame.file, frame.function) for frame in masking.frames]
-        if (stack[0].file, stack[0].function) in places:
-            stack = masking.frames[: places.index((stack[0].file, stack[0].function))] + stack
+    for masking in takewhile(lambda error: error.link == "context", chain[index + 1 :]):
+        stack = (_callers(masking.frames, stack) or ()) + stack
     return stack
+
+
+def deepened(stack: tuple[Frame, ...], cause: Error | None) -> tuple[Frame, ...]:
+    """Carry a stack on into that of the error that it was raised from, if that has more of the job's own code."""
+    deeper = cause.frames if cause and any(not frame.in_library for frame in cause.frames[1:]) else ()
+    callers = _callers(stack, deeper)
+    return stack + deeper if callers is None else callers + deeper if callers == stack[:-1] else stack
+
+
+def _callers(outer: tuple[Frame, ...], inner: tuple[Frame, ...]) -> tuple[Frame, ...] | None:
+    return next((outer[:depth] for depth, frame in enumerate(outer) if inner and frame[:2] == inner[0][:2]), None)

@@ -1,4 +1,4 @@
-"""Turn findings into what a report shows: summarised, grouped like with like, and with secrets masked."""
+"""Turn events into what a report shows: summarised, grouped like with like, and with secrets masked."""
 
 import hashlib
 import re
@@ -7,17 +7,16 @@ from typing import get_args
 
 from .. import limits, redact
 from ..model import Error, Failure, Frame, Group, Role, headline
-from .findings import Finding
-from .interpreter import title
-from .order import first
-from .tree import Tree
+from ..tree import Tree
+from .events import Event, first
 
+_ROLES = get_args(Role)
 _GPU = re.compile(r"\b(?:GPU|cuda:|device) ?(\d{1,3})\b|\(PCI:([\w:.]+)\)")
 _LOADER = re.compile(r"in (DataLoader worker) process (\d+)")
 
 
-def fingerprint(finding: Finding) -> str:
-    return hashlib.sha256(repr(tuple(finding.meaning.bug)).encode("utf-8", "replace")).hexdigest()[:16]
+def fingerprint(event: Event) -> str:
+    return hashlib.sha256(repr(event.meaning.bug).encode("utf-8", "replace")).hexdigest()[:16]
 
 
 class Describer:
@@ -31,51 +30,47 @@ class Describer:
     def _optional(self, text: str | None, source: bool = False) -> str | None:
         return text and limits.cut(self.text(text[: limits.STATEMENT_CHARS], source), limits.STATEMENT_CHARS // 4)
 
-    def summary(self, finding: Finding) -> str:
-        meaning, failure = finding.meaning, finding.failure
+    def summary(self, event: Event) -> str:
+        meaning, host = event.meaning, event.who.host
         text = meaning.headline
-        if meaning.kind == "node" and failure.host and failure.host not in text:
-            text = f"{failure.host}, {text}"
-        name = meaning.type if meaning.kind == "exception" else title(failure, meaning.kind)
+        if meaning.kind == "node" and host and host not in text:
+            text = f"{host}, {text}"
+        name = meaning.type if meaning.kind == "exception" else event.what.title(meaning.kind)
         summary = self._one_line(": ".join(filter(None, (name, text))) or "Failed, with no message")
         if (because := meaning.because) and (not because.message or headline(because.message) not in text):
             older = self._one_line(": ".join(filter(None, (because.type, headline(because.message)))))
-            room = max(limits.SUMMARY_CHARS - len(summary) - 13, 0)
-            if room >= 40:
+            if (room := limits.SUMMARY_CHARS - len(summary) - 13) >= 40:
                 summary += f" (caused by {limits.cut(older, room)})"
         return limits.cut(summary, limits.SUMMARY_CHARS)
 
     def _one_line(self, text: str) -> str:
         return " ".join(redact.printable(" ".join(self.text(text).split())).split())
 
-    def failure(self, finding: Finding) -> Failure:
-        meaning, failure = finding.meaning, finding.failure
-        path = self._tree.path(failure)
-        for error in failure.chain:
+    def failure(self, event: Event, role: Role) -> Failure:
+        meaning, account, who, what = event.meaning, event.account, event.who, event.what
+        path = self._tree.path(who)
+        for error in what.chain:
             if error.link == "quote" and (loader := _LOADER.search(error.message[:200])):
                 path += (" ".join(loader.groups()),)
-        context = {self.text(name): self._value(name, value) for name, value in (failure.context or {}).items()}
-        return failure._replace(
+        context = {self.text(name): self._value(name, value) for name, value in (account.context or {}).items()}
+        who = who._replace(pid=max(who.pid or 0, 0) or None, path=tuple(self._optional(step) or "" for step in path))
+        return Failure(
+            **who._replace(host=self._optional(who.host), thread=self._optional(who.thread))._asdict(),
             kind=meaning.kind,
-            chain=tuple(map(self._error, failure.chain)),
-            host=self._optional(failure.host),
-            pid=failure.pid if failure.pid and failure.pid > 0 else None,
-            source=self._optional(failure.source),
-            clock=None,
-            tick=0,
-            thread=self._optional(failure.thread),
-            path=tuple(self._optional(step) or "" for step in path),
+            chain=tuple(map(self._error, what.chain)),
+            time_ns=account.time_ns,
+            source=self._optional(account.source),
             context=context or None,
-            gpu=self._optional(_gpu(finding)),
-            signal=self._optional(failure.signal or (meaning.signal if meaning.kind == "exit" else None)),
-            logged_at=self._optional(failure.logged_at),
-            output=tuple(limits.cut(self.text(line), limits.VALUE_CHARS) for line in failure.output),
+            gpu=self._optional(_gpu(event)),
+            exit_code=what.exit_code,
+            signal=self._optional(what.signal or (meaning.signal if meaning.kind == "exit" else None)),
+            logged_at=self._optional(account.logged_at),
+            output=tuple(limits.cut(self.text(line), limits.VALUE_CHARS) for line in account.output),
             exception_type=self._optional(meaning.type),
             message=self.text(meaning.message),
-            frames=self._frames(meaning.frames),
-            role=finding.role,
-            doubtful=False,
-            summary=self.summary(finding),
+            frames=tuple(map(self._frame, meaning.frames)),
+            role=role,
+            summary=self.summary(event),
         )
 
     def _value(self, name: str, value: object) -> object:
@@ -84,79 +79,57 @@ class Describer:
         return self._optional(value) if isinstance(value, str) else value
 
     def _error(self, error: Error) -> Error:
-        return error._replace(
-            type=self._optional(error.type),
-            message=self.text(error.message),
-            frames=self._frames(error.frames),
-            notes=tuple(map(self.text, error.notes)),
-        )
+        error = error._replace(type=self._optional(error.type), message=self.text(error.message))
+        return error._replace(frames=tuple(map(self._frame, error.frames)), notes=tuple(map(self.text, error.notes)))
 
-    def _frames(self, frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
-        return tuple(
-            Frame(
-                self._optional(frame.function),
-                self._optional(frame.file),
-                frame.line,
-                self._optional(frame.code, source=True),
-                tuple((self.text(name), str(self._value(name, value))) for name, value in frame.locals),
-            )
-            for frame in frames
-        )
+    def _frame(self, frame: Frame) -> Frame:
+        values = tuple((self.text(name), str(self._value(name, value))) for name, value in frame.locals)
+        function, file = self._optional(frame.function), self._optional(frame.file)
+        return Frame(function, file, frame.line, self._optional(frame.code, source=True), values)
 
-    def groups(self, findings: list[Finding], root: Finding | None) -> tuple[tuple[Group, ...], int]:
+    def groups(self, roles: dict[Event, Role], root: Event | None) -> tuple[tuple[Group, ...], int]:
         """Return the groups, with the root cause's first, and how many were left out."""
-        alike: dict[tuple[Role, object], list[Finding]] = defaultdict(list)
-        for each in findings:
-            alike[each.role, _label(each) or each.meaning.bug].append(each)
-        roles = get_args(Role)
-        ordered = sorted(
-            alike.items(),
-            key=lambda item: (root not in item[1], roles.index(item[0][0]), -len(item[1]), str(item[0][1])),
-        )
-        groups = tuple(
-            self._group(members, root if root in members else None) for _, members in ordered[: limits.GROUPS]
-        )
-        return groups, len(ordered) - len(groups)
+        alike: dict[tuple[Role, object], list[Event]] = defaultdict(list)
+        for each, role in roles.items():
+            alike[role, (role != "cause" and _label(each, role)) or each.alike].append(each)
+        keys = sorted(alike, key=lambda key: (root not in alike[key], _ROLES.index(key[0]), -len(alike[key]), str(key)))
+        groups = tuple(self._group(alike[key], key[0], root) for key in keys[: limits.GROUPS])
+        return groups, len(keys) - len(groups)
 
-    def _group(self, members: list[Finding], root: Finding | None) -> Group:
-        example = root or first(members)[0]
+    def _group(self, members: list[Event], role: Role, root: Event | None) -> Group:
+        example = root if root is not None and root in members else first(members)
         hosts: dict[str, set[int]] = defaultdict(set)
         ranks: set[int] = set()
         unranked = 0
-        for failure in (each.failure for each in members):
-            own = failure.ranks or (() if failure.rank is None else (failure.rank,))
+        for who in (each.who for each in members):
+            own = who.ranks or (() if who.rank is None else (who.rank,))
             ranks.update(own)
             unranked += not own
-            if failure.host is not None:
-                hosts[failure.host].update(own)
-        failure, label = self.failure(example), _label(example)
-        if example.role == "stopped" and example.meaning.kind == "signal":
+            if who.host is not None:
+                hosts[who.host].update(own)
+        failure, label = self.failure(example, role), _label(example, role)
+        if role == "stopped" and example.meaning.kind == "signal" and not example.conclusive:
             label = f"stopped by the launcher ({failure.signal})"
-        return Group(
-            failure.summary,
-            example.role,
-            len(ranks) + unranked,
-            tuple(sorted(ranks)),
-            {self.text(host): tuple(sorted(hosts[host])) for host in sorted(hosts)},
-            failure,
-            label,
-            max((each.failure.time_ns for each in members if each.failure.time_ns), default=None),
-        )
+        by_host = {self.text(host): tuple(sorted(hosts[host])) for host in sorted(hosts)}
+        last = max((each.account.time_ns for each in members if each.account.time_ns), default=None)
+        return Group(failure.summary, role, len(ranks) + unranked, tuple(sorted(ranks)), by_host, failure, label, last)
 
 
-def _label(finding: Finding) -> str | None:
+def _label(event: Event, role: Role) -> str | None:
     """Return its rule's few words, unless other evidence has overruled that rule."""
-    rule = finding.meaning.rule
-    return rule.summary if rule and finding.role == rule.role else None
+    rule = event.meaning.rule
+    return rule.summary if rule and role == rule.role else None
 
 
-def _gpu(finding: Finding) -> str | None:
+def _gpu(event: Event) -> str | None:
     """Name the GPU as its host does. A message counts only among those that the process could see."""
-    visible = [device.strip() for device in (finding.failure.gpu or "").split(",") if device.strip() not in ("", "-1")]
-    named = _GPU.search(finding.meaning.headline) if re.search("CUDA|GPU|Xid|cuda", finding.meaning.headline) else None
+    visible = [
+        device.strip() for device in (event.account.devices or "").split(",") if device.strip() not in ("", "-1")
+    ]
+    named = _GPU.search(event.meaning.headline) if re.search("CUDA|GPU|Xid|cuda", event.meaning.headline) else None
     if named and named[2]:
         return f"PCI {named[2]}"
-    index = int(named[1]) if named else 0 if len(visible) == 1 else finding.failure.local_rank
+    index = int(named[1]) if named else 0 if len(visible) == 1 else event.who.local_rank
     if index is not None and 0 <= index < len(visible):
         return visible[index]
     return named[1] if named else None

@@ -1,107 +1,120 @@
-"""With only fallout or a hang in view, find the process that said nothing."""
+"""With only fallout or a hang in view, find the rank that said nothing."""
 
 from collections import defaultdict
-from typing import NamedTuple
 
-from ..model import Confidence, Failure, Frame, Kind, Process, own_frame
+from ..evidence import Account, Process, What, Who
+from ..model import Frame, own_frame
 from ..rules import COLLECTIVE, PEER, WAIT
-from .findings import Finding
-from .order import first
-from .tree import Tree
+from ..tree import Tree
+from .events import Event, first
+from .links.job import Job
 
 _COLLECTIVES = ("torch/distributed/", "torch\\distributed\\", "/horovod/", "/mpi4py/", "/deepspeed/comm/")
 _WAITS_FOR_CHILD = ("/subprocess.py", "/popen_fork.py", "/elastic/agent/")
 
 
-class Suspect(NamedTuple):
-    failure: Failure
-    confidence: Confidence
-    reason: str
+def infer(job: Job, root: Event, doubted: bool) -> Account | None:
+    """`root` is the verdict so far. If that is a failure, it stands, unless it was `doubted` and is no rank's."""
+    blamed = root in job.failures + job.caught and not (doubted and root.who.rank is None)
+    fallout = [each for each in job.fallout if not each.account.work_followed]
+    if hangs := [each for each in job.stops if each.what.kind == "hang" and not fallout]:
+        return None if blamed else _hung(first(hangs).account, job.tree)
+    stops = [each for each in job.stops if each.has_known_reason]
+    if any(each.follows(stop) for stop in stops for each in fallout[:1]) or not (fallout or blamed):
+        return None
+    if blamed and (root.identifies_process or not fallout):
+        return _before_a_crowd(root, job)
+    return _observed(fallout, job) or (None if blamed or stops else _unheard(fallout, job))
 
 
-def hung(stop: Failure, tree: Tree) -> Suspect | None:
+def _hung(stop: Account, tree: Tree) -> Account | None:
     """Name the odd one out among the stacks that were taken when the output stopped."""
-    ranks = tree.ranks()
-    gone = [each for each in ranks if each.exit_code == 0 and not each.stopped]
+    ranks, message = tree.ranks(), stop.what.message
+    gone = [each for each in ranks if each.exit_code == 0 and not each.stopped_ns]
     if gone and 2 * len(gone) <= len(ranks):
-        return _left_early(gone, f"the others then hung ({stop.message})")
-    seen = [each for each in ranks or tree.processes.values() if each.stack and (each.stopped or not each.ended_ns)]
+        return _left_early(gone, f"the others then hung ({message})")
+    seen = [each for each in ranks or tree.processes.values() if each.stack and (each.stopped_ns or not each.ended_ns)]
     odd, *others = _by_oddness([each for each in seen if not _inside(each, _WAITS_FOR_CHILD)] or seen) or [[]]
     if not odd:
         return None
-    failure = _at(odd[0], stop._replace(message=f"{stop.message}, stuck{_doing(odd[0])}"))
+    account = _at(odd[0], What("hang", message=f"{message}, stuck{_doing(odd[0])}"))
+    account = account._replace(time_ns=stop.time_ns, output=stop.output)
     if not others and len(odd) > 1:
-        nobody = failure._replace(rank=None, pid=None, host=None)
-        return Suspect(nobody, "medium", f"All {len(odd):,} processes are at this same place.")
+        return account._replace(who=Who(), unsure=True, inference=f"All {len(odd):,} processes are at this same place.")
     if not others:
-        return Suspect(failure, "high", "This is where the job was when its output had stopped.")
+        return account._replace(inference="This is where the job was when its output had stopped.")
     clear = len(odd) == 1 and _oddness(odd)[:2] < _oddness(others[0])[:2]
     crowd = max(others, key=len)
     elsewhere = "1 other is" if len(crowd) == 1 else f"{len(crowd):,} others are"
-    reason = f"Its stack is the odd one out: {elsewhere}{_doing(crowd[0])}."
-    return Suspect(failure, "high" if clear else "medium", reason)
+    return account._replace(unsure=not clear, inference=f"Its stack is the odd one out: {elsewhere}{_doing(crowd[0])}.")
 
 
-def quiet_ranks(fallout: list[Finding], tree: Tree) -> list[Process]:
-    """Return the supervised ranks that reported no fallout, if others did."""
-    noisy = _ranks(fallout)
-    return [each for each in tree.ranks() if each.rank not in noisy] if noisy else []
+def _before_a_crowd(error: Event, job: Job) -> Account | None:
+    """Name the rank that left before all the others failed, in words that no rule knows."""
+    noisy, when = _ranks([each for each in job.errors if each.alike == error.alike]), error.account.when
+    quiet = [each for each in job.tree.ranks() if each.rank not in noisy]
+    left = len(quiet) == 1 and quiet[0].exit_code == 0 and when and when.tick > (quiet[0].ended_ns or when.tick)
+    unknown = len(noisy) > 1 and error.meaning.rule is None
+    return _left_early(quiet, "its peers then all failed alike") if left and unknown else None
 
 
-def observed(fallout: list[Finding], tree: Tree) -> Suspect | None:
+def _observed(fallout: list[Event], job: Job) -> Account | None:
     """Name the supervised rank that left early, or that never reached the collective."""
-    if not (quiet := quiet_ranks(fallout, tree)):
+    noisy, categories = _ranks(fallout), {each.meaning.category for each in fallout}
+    if not (quiet := [each for each in job.tree.ranks() if noisy and each.rank not in noisy]):
         return None
-    categories, did = {each.meaning.category for each in fallout}, _did(first(fallout)[0])
-    gone = [each for each in quiet if each.exit_code == 0]
-    if gone and (len(gone) <= len(_ranks(fallout)) or categories & {PEER, COLLECTIVE}):
+    gone, did = [each for each in quiet if each.exit_code == 0 and not each.stopped_ns], _did(first(fallout))
+    if gone and (len(gone) <= len(noisy) or categories & {PEER, COLLECTIVE}):
         return _left_early(gone, f"its peers {did}")
-    if not categories & {COLLECTIVE, WAIT}:
-        return None
     # A peer that was stopped before its own wait ran out is where the others were when theirs did.
     waiting = {_place(each.meaning.frames) for each in fallout if each.meaning.frames}
     late = [each for each in quiet if each.exit_code != 0 and _place(each.stack) not in waiting]
     groups = _by_oddness([each for each in late if not _inside(each, _COLLECTIVES)])
-    if not groups:
+    if not (groups and categories & {COLLECTIVE, WAIT}):
         return None
     stuck = groups[0][0]
-    failure = _at(stuck, Failure("hang", message=f"stuck{_doing(stuck)} while its peers {did}"))
+    account = _at(stuck, What("hang", message=f"stuck{_doing(stuck)} while its peers {did}"))
     clear = groups == [[stuck]] and stuck.stack and COLLECTIVE in categories
-    return Suspect(failure, "high" if clear else "medium", "The other ranks waited for it, and it never arrived.")
+    return account._replace(unsure=not clear, inference="The other ranks waited for it, and it never arrived.")
 
 
-def unheard(fallout: list[Finding], findings: list[Finding], world_size: int | None) -> list[int]:
+def unheard_ranks(fallout: list[Event], job: Job) -> list[int]:
     """Return ranks that must exist and reported no fallout."""
-    noisy, known = _ranks(fallout), _ranks(findings)
-    if not noisy:
+    if not (noisy := _ranks(fallout)):
         return []
     # The evidence may be one node's, whose ranks need not start at 0.
-    start, end = (0, world_size) if world_size else (0 if min(known) <= 1 else min(known), max(known) + 1)
+    known, size = _ranks(job.events), job.evidence.world_size
+    start, end = (0, size) if size else (0 if min(known) <= 1 else min(known), max(known) + 1)
     return [rank for rank in range(start, min(end, start + len(noisy) + 100)) if rank not in noisy]
 
 
-def guessed(rank: int, fallout: Finding) -> Suspect:
+def _unheard(fallout: list[Event], job: Job) -> Account | None:
     """Name the one rank that said nothing, on no more evidence than that."""
-    message = f"no word from this rank, while its peers {_did(fallout)} ({fallout.meaning.headline})"
-    kind: Kind = "hang" if fallout.meaning.category == COLLECTIVE else "exit"
-    reason = f"Only fallout is in this evidence, and rank {rank} is the one rank that reported none: look there."
-    return Suspect(Failure(kind, rank=rank, source=fallout.failure.source, message=message), "low", reason)
+    if len(quiet := unheard_ranks(fallout, job)) != 1:
+        return None
+    peer = first(fallout)
+    if not (job.evidence.world_size or (len(fallout) > 1 and peer.meaning.category in (PEER, COLLECTIVE))):
+        return None
+    message = f"no word from this rank, while its peers {_did(peer)} ({peer.meaning.headline})"
+    what = What("hang" if peer.meaning.category == COLLECTIVE else "exit", message=message)
+    reason = f"Only fallout is in this evidence, and rank {quiet[0]} is the one rank that reported none: look there."
+    return Account("silence", Who(quiet[0]), what, source=peer.account.source, inference=reason)
 
 
-def _ranks(findings: list[Finding]) -> set[int]:
-    return {each.failure.rank for each in findings if each.failure.rank is not None}
+def _ranks(events: list[Event]) -> set[int]:
+    return {each.who.rank for each in events if each.who.rank is not None}
 
 
-def _left_early(gone: list[Process], then: str) -> Suspect:
+def _left_early(gone: list[Process], then: str) -> Account:
     process = min(gone, key=lambda each: each.rank or 0)
-    failure = _at(process, Failure("exit", exit_code=0, time_ns=process.ended_ns, message=f"left early, and {then}"))
-    reason = "It ended with no error while other ranks still needed it."
-    return Suspect(failure, "high" if len(gone) == 1 else "medium", reason)
+    account = _at(process, What("exit", exit_code=0, message=f"left early, and {then}"))
+    inference = "It ended with no error while other ranks still needed it."
+    return account._replace(time_ns=process.ended_ns, unsure=len(gone) > 1, inference=inference)
 
 
-def _at(process: Process, failure: Failure) -> Failure:
-    who = {"rank": process.rank, "host": process.host, "pid": process.pid, "context": process.context}
-    return failure._replace(frames=process.stack, source=process.source, **who)  # type: ignore[arg-type]
+def _at(process: Process, what: What) -> Account:
+    who, what = Who(process.rank, None, process.host, process.pid), what._replace(frames=process.stack)
+    return Account("silence", who, what, None, process.source, "process", context=process.context)
 
 
 def _by_oddness(processes: list[Process]) -> list[list[Process]]:
@@ -114,9 +127,8 @@ def _by_oddness(processes: list[Process]) -> list[list[Process]]:
 
 def _oddness(alike: list[Process]) -> tuple[object, ...]:
     process = alike[0]
-    own_code = own_frame(process.stack) is not None
     in_library = not process.stack or process.stack[-1].in_library
-    return _inside(process, _COLLECTIVES), len(alike), not own_code, in_library, not process.worker
+    return _inside(process, _COLLECTIVES), len(alike), own_frame(process.stack) is None, in_library, not process.worker
 
 
 def _place(stack: tuple[Frame, ...]) -> tuple[object, ...]:
@@ -132,6 +144,5 @@ def _doing(process: Process) -> str:
     return f" in {(own_frame(process.stack) or process.stack[-1]).function}" if process.stack else ""
 
 
-def _did(fallout: Finding) -> str:
-    rule = fallout.meaning.rule
-    return (rule and rule.summary) or "failed"
+def _did(fallout: Event) -> str:
+    return (fallout.meaning.rule and fallout.meaning.rule.summary) or "failed"

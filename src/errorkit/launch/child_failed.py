@@ -8,7 +8,8 @@ from typing import Any
 
 from .. import redact
 from ..diagnose import diagnose
-from ..model import Evidence, Failure, Report
+from ..evidence import Account, Evidence, Instant
+from ..model import Failure, Report
 from .layout import layout
 from .process_failure import ProcessFailure
 
@@ -69,15 +70,19 @@ class ChildFailedError(Exception):
         return f"{self.name} {rank}" if len(self.failures) > 1 or rank else self.name
 
     def _evidence(self) -> Evidence:
-        evidence = Evidence(failed=True, state="finished")
+        evidence = Evidence(statuses=[1], state="finished")
         children = {rank: as_ours(failure) for rank, failure in self.failures.items()}
         pids = {child.pid for child in children.values()}
+        earlier: dict[str, Evidence] = {}
         for rank, child in children.items():
             # If children share a path, the file there is one of theirs and says nothing about the rest.
-            own = [each for each in child._evidence.failures if each.pid == child.pid or each.pid not in pids]
-            accounts, step = _accounts(own, child._death(rank)), self._step(rank)
-            evidence.failures += [each._replace(path=(step, *each.path)) for each in accounts]
+            own = [each for each in child._evidence.accounts if each.who.pid == child.pid or each.who.pid not in pids]
+            step = self._step(rank)
+            for each in _accounts(own, child._death(rank)):
+                evidence.accounts.append(each._replace(who=each.who._replace(path=(step, *each.who.path))))
+            earlier.update(each for each in child._evidence.earlier if each[1].accounts[0].who.pid not in pids)
             evidence.notes += child._evidence.notes
+        evidence.earlier = list(earlier.items())
         return evidence
 
     def _branch(self) -> int | None:
@@ -89,25 +94,27 @@ class ChildFailedError(Exception):
         )
 
 
-def _accounts(own: list[Failure], death: Failure) -> Iterator[Failure]:
+def _accounts(own: list[Account], death: Account) -> Iterator[Account]:
     """Yield what a child left, and its death if that adds anything."""
     yield from (_completed(each, death) for each in own)
-    recorded = any(each.recorded for each in own)
+    recorded, signal = any(each.time_ns is not None for each in own), death.what.signal
     # An exit code adds nothing to a record. A crash may be a second failure, unless the record is from below.
-    if not recorded or (death.signal and death.role != "stopped" and not any(each.path for each in own)):
+    if not recorded or (signal and death.what.sender != "launcher" and not any(each.who.path for each in own)):
         # The child may be a shell, and the process that failed its only child.
-        writers = [each.pid for each in own if each.pid is not None and (recorded or not death.signal)]
-        yield death._replace(pid=writers[0] if writers else death.pid)
+        writers = [each.who.pid for each in own if each.who.pid is not None and (recorded or not signal)]
+        yield death._replace(who=death.who._replace(pid=writers[0])) if writers else death
 
 
-def _completed(left: Failure, death: Failure) -> Failure:
+def _completed(left: Account, death: Account) -> Account:
     """Add what the launcher knows to what its child left."""
-    known = ("rank", "local_rank", "host", *(("pid", "exit_code") if left.recorded else ()))
-    left = left._replace(**{name: getattr(death, name) for name in known if getattr(left, name) is None})
-    if not left.recorded:
-        return left
+    known = ("rank", "local_rank", "host", *(() if left.time_ns is None else ("pid",)))
+    who = left.who._replace(**{name: getattr(death.who, name) for name in known if getattr(left.who, name) is None})
+    if left.time_ns is None:
+        return left._replace(who=who)
     # The launcher knows its own child's rank best. One from further down keeps the rank that it had.
-    return left._replace(clock=left.host, rank=left.rank if left.path else death.rank)
+    who = who if who.path else who._replace(rank=death.who.rank)
+    what = left.what if left.what.exit_code is not None else left.what._replace(exit_code=death.what.exit_code)
+    return left._replace(who=who, what=what, when=Instant(who.host or "", left.time_ns))
 
 
 def _restore(cls: type[ChildFailedError], args: tuple[object, ...]) -> ChildFailedError:

@@ -10,8 +10,9 @@ from datetime import datetime
 from typing import Any
 
 from .. import exits, identity
+from ..capture import store
 from ..capture.journal import SUFFIX
-from ..model import Evidence, Failure
+from ..evidence import Account, Afterwards, Evidence, Instant, Sender, What, Who
 from ..read import errorfile, jsonfile
 from ..read.folders import neighbours
 from ..read.journal import read_journal
@@ -90,7 +91,20 @@ class ProcessFailure:
         seconds, fine = errorfile.seconds(data), errorfile.time_ns(data)
         self.timestamp = int(seconds or 0)
         self._time_ns = fine if fine and fine % 10**9 else None
-        self._evidence.failures = errorfile.failures(data, path)
+        accounts = errorfile.accounts(data, path)
+        earlier = self._is_from_an_earlier_run(path, errorfile.detail(data))
+        self._evidence.accounts = [] if earlier else accounts
+        self._evidence.earlier = [(path, Evidence(accounts))] if earlier else []
+
+    def _is_from_an_earlier_run(self, path: str, detail: dict[str, Any]) -> bool:
+        """A child that is killed writes no file, and then the one at its path may be an earlier child's."""
+        writer = str(detail.get("writer")).rpartition("-")[2]
+        if self.pid in (detail.get("pid"), detail.get("ppid")) or writer == str(self.pid):
+            return False
+        if detail.get("ppid") == os.getpid() and detail.get("host") == _this_host():
+            return (jsonfile.integer(detail.get("pid")) or self.pid) < self.pid  # Pids are handed out in order.
+        # With no pid to go by, an old file is believed if the child exited as it would have after an exception.
+        return ("pid" in detail or self.exitcode != 1) and os.stat(path).st_mtime_ns < _launched_ns()
 
     def _look_beside(self, path: str) -> None:
         folder, name = os.path.split(os.path.realpath(path) if os.path.islink(path) else path)
@@ -110,7 +124,7 @@ class ProcessFailure:
             except OSError:
                 continue
             if journal and self.pid in (journal.number("pid"), journal.number("parent")) and (crash := journal.crash()):
-                self._evidence.failures.append(crash)
+                self._evidence.accounts.append(crash)
 
     def _read_log(self, path: str) -> None:
         try:
@@ -121,29 +135,45 @@ class ProcessFailure:
         except ValueError:  # It printed nothing.
             pass
         else:
-            self._evidence.failures += log.failures
+            self._evidence.accounts += log.accounts
             self._evidence.notes += log.notes
             self._output = tail
 
-    def _death(self, rank: int) -> Failure:
+    def _death(self, rank: int) -> Account:
         name = self.signal_name()
         named = name if name != NOT_AVAILABLE else exits.decode(self.exitcode).signal if self.exitcode < 0 else None
-        return Failure(
-            "signal" if -65 < self.exitcode < 0 else "exit",
-            rank=rank,
-            local_rank=self.local_rank,
-            host=self.host or _this_host(),
-            pid=self.pid,
-            exit_code=self.exitcode,
-            signal=named,
-            output=self._output,
-            message=last_words(self._output, ()) if named in (None, "SIGABRT") else "",
-            role="stopped" if self.stopped and named not in _FAULTS else "cause" if self.stopped is False else None,
-        )
+        sender: Sender | None = None
+        if self.stopped is not None and named not in _FAULTS:
+            sender = "launcher" if self.stopped else "outside"
+        words = last_words(self._output, ()) if named in (None, "SIGABRT") else ""
+        what = What("signal" if named else "exit", (), self.exitcode, named, words, sender=sender)
+        who = Who(rank, self.local_rank, self.host or _this_host(), self.pid)
+        return Account("launcher", who, what, ended="process", output=self._output)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if not isinstance(old := state["_evidence"], Evidence):
+            self._evidence = Evidence([_pickled_account(**each) for each in old.failures], notes=old.notes)
+
+
+def _pickled_account(**old: Any) -> Account:
+    """Convert a failure that version 0.1.0 had read, and pickled."""
+    what = What(old["kind"], old["chain"], old["exit_code"], old["signal"], old["message"], old["frames"])
+    return Account(
+        "log" if old["time_ns"] is None else "record",
+        Who(*(old[name] for name in Who._fields)),
+        what._replace(sender="launcher") if old["role"] == "stopped" else what,
+        None if old["clock"] is None else Instant(old["clock"], old["tick"]),
+        ended=None if old["doubtful"] else "process",
+        devices=old["gpu"],
+        afterwards=Afterwards(ignored=old["role"] == "handled"),
+        **{name: old[name] for name in ("source", "time_ns", "context", "logged_at", "output")},
+    )
 
 
 _FAULTS = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE")  # No launcher stops a child with these.
 _this_host = functools.cache(identity.host)
+_launched_ns = functools.cache(store.started_ns)
 
 
 def _neighbours(folder: str) -> dict[str, list[str]]:

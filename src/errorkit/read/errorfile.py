@@ -7,7 +7,8 @@ from datetime import datetime
 from typing import Any, cast, get_args
 
 from .. import limits
-from ..model import Error, Failure, Frame, Kind, Link
+from ..evidence import Account, Instant, What, Who
+from ..model import MAIN_THREADS, Chaining, Error, Frame, Kind
 from .jsonfile import integer, text
 from .logs.reader import read_text
 
@@ -58,36 +59,32 @@ def time_ns(data: dict[str, Any]) -> int | None:
     return None if coarse is None else min(round(coarse * 1e6) * 1000, 2**63 - 1)
 
 
-def failures(data: dict[str, Any], path: str) -> list[Failure]:
-    """Return the failure in a record, or one for each member of its exception group."""
-    ours, when = detail(data), time_ns(data)
+def accounts(data: dict[str, Any], path: str) -> list[Account]:
+    """Return the account in a record, or one for each member of its exception group."""
+    ours, time = detail(data), time_ns(data)
     host, env, context, steps = text(ours.get("host")), ours.get("env"), ours.get("context"), ours.get("path")
     message, kind = data["message"], ours.get("kind")
-    # In a file that errorkit wrote, errorCode is a placeholder until a parent has seen the real one.
-    code = ours.get("exit_code") if ours else message.get("errorCode") if type(message) is dict else None
-    failure = Failure(
-        "exception",
-        (),
+    who = Who(
         integer(ours.get("rank")),
         integer(ours.get("local_rank")),
         host,
         integer(ours.get("pid")),
-        when,
-        path + ":1",
-        None if when is None else host or "",
-        when or 0,
         text(ours.get("thread")),
         tuple(map(str, steps[: limits.TREE_DEPTH])) if type(steps) is list else (),
-        values(context) if context else None,
-        text(env.get("CUDA_VISIBLE_DEVICES")) if type(env) is dict else None,
-        integer(code),
-        text(ours.get("signal")),
     )
+    # In a file that errorkit wrote, errorCode is a placeholder until a parent has seen the real one.
+    code = integer(ours.get("exit_code") if ours else message.get("errorCode") if type(message) is dict else None)
+    signal = text(ours.get("signal"))
     if kind != "exception" and kind in get_args(Kind):
-        frames = _frames(ours.get("frames"))
-        return [failure._replace(kind=cast(Kind, kind), message=text(ours.get("message")) or "", frames=frames)]
-    chains = list(_chains(ours.get("errors"), [limits.ERRORS])) or _foreign_chains(message)
-    return [Failure("exception", chain, *failure[2:]) for chain in chains]
+        whats = [What(cast(Kind, kind), (), code, signal, text(ours.get("message")) or "", _frames(ours.get("frames")))]
+    else:
+        chains = list(_chains(ours.get("errors"), [limits.ERRORS])) or _foreign_chains(message)
+        whats = [What("exception", chain, code, signal) for chain in chains]
+    # PyTorch's files name no host, so their times say nothing about each other until their place gives a clock.
+    when = None if time is None or host is None else Instant(host, time)
+    devices = text(env.get("CUDA_VISIBLE_DEVICES")) if type(env) is dict else None
+    ended, context = "process" if who.thread in MAIN_THREADS else "thread", values(context) if context else None
+    return [Account("record", who, what, when, path + ":1", ended, time, context, devices) for what in whats]  # type: ignore[arg-type]
 
 
 def values(data: object) -> dict[str, object] | None:
@@ -136,7 +133,7 @@ def _chains(errors: object, budget: list[int], depth: int = 0) -> Iterator[tuple
             text(data.get("type")),
             limits.cut(text(data.get("message")) or "", limits.MESSAGE_CHARS),
             _frames(data.get("frames")),
-            cast(Link, link) if link in ("cause", "context") and chain else None,
+            cast(Chaining, link) if link in ("cause", "context") and chain else None,
             explicit if type(explicit) is bool else None,
             tuple(note for note in notes[: limits.VALUES + 2] if type(note) is str) if type(notes) is list else (),
         )
@@ -165,7 +162,7 @@ def _with_quoted(error: Error) -> tuple[Error, ...]:
 
 @functools.lru_cache(maxsize=256)
 def _parse(traceback: str) -> list[tuple[Error, ...]]:
-    return [failure.chain for failure in read_text(traceback)]
+    return read_text(traceback)
 
 
 def _foreign_chains(message: Any) -> list[tuple[Error, ...]]:

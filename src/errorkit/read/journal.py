@@ -5,7 +5,8 @@ import re
 from dataclasses import dataclass, field
 
 from .. import exits, limits
-from ..model import Failure, Frame
+from ..evidence import Account, What, Who
+from ..model import Frame
 from .jsonfile import integer
 
 SUFFIX = ".journal"
@@ -31,22 +32,18 @@ class Journal:
     def number(self, key: str) -> int | None:
         return integer(self.process.get(key))
 
-    def crash(self) -> Failure | None:
+    def crash(self) -> Account | None:
         """Return the fatal signal that ended the process, if one did."""
         if self.fatal is None:
             return None
         signal = exits.signal_name(self.fatal)
-        return Failure(
-            "signal",
-            rank=self.number("rank"),
-            local_rank=self.number("local_rank"),
-            host=self.process.get("host"),
-            pid=self.number("pid"),
+        return Account(
+            "record",
+            Who(self.number("rank"), self.number("local_rank"), self.process.get("host"), self.number("pid")),
+            What("signal", signal=signal, message="" if signal else self.fatal, frames=self.stack),
             source=f"{self.path}:{self.fatal_line}",
-            signal=signal,
-            message="" if signal else self.fatal,
-            frames=self.stack,
-            gpu=self.process.get("devices"),
+            ended="process",
+            devices=self.process.get("devices"),
         )
 
 

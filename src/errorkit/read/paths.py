@@ -1,5 +1,6 @@
 """Tell what each file is, and give it to its reader."""
 
+import math
 import os
 import re
 import sys
@@ -7,7 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import IO, Any
 
 from .. import limits
-from ..model import Evidence, Report
+from ..evidence import Account, Evidence, Instant
+from ..model import Report
 from ..rules import Rule
 from . import errorfile, jsonfile, saved, torchrun
 from .folders import Finder
@@ -48,7 +50,23 @@ def read_paths(paths: Sequence[str], rules: Sequence[Rule], progress: Callable[[
     evidence = Evidence(notes=reader.problems)
     for part in parts:
         evidence.add(part)
+    if reader.log_paths and evidence.accounts:
+        evidence.accounts = _with_ages(evidence.accounts, reader.log_paths)
     return evidence
+
+
+def _with_ages(accounts: list[Account], logs: list[str]) -> list[Account]:
+    """Date each error file and printed report against the newest log, by the file server's clock."""
+
+    def written(path: str) -> float:
+        return os.path.getmtime(path) if os.path.isfile(path) else math.nan
+
+    newest = max((time for time in map(written, logs) if time >= 0), default=0.0)
+    for index, each in enumerate(accounts):
+        if each.witness in ("record", "report") and each.source:
+            age = newest - written(each.source.rpartition(":")[0])
+            accounts[index] = each._replace(age=age) if age > 0 else each
+    return accounts
 
 
 class _Replay:
@@ -66,6 +84,7 @@ class _Reader:
     def __init__(self, rules: Sequence[Rule], progress: Callable[[int], None]) -> None:
         self._rules, self._progress = rules, progress
         self.logs: Evidence | None = None
+        self.log_paths: list[str] = []
         self.agents: dict[str, torchrun.Agent] = {}
         self.reports: list[Report] = []
         self.problems: list[str] = []
@@ -102,7 +121,7 @@ class _Reader:
         if path.endswith(SUFFIX):
             journal = read_journal(path)
             if crash := journal.crash():
-                self._home(path, None, journal.number("attempt")).add(Evidence([crash], failed=True))
+                self._home(path, None, journal.number("attempt")).accounts.append(crash)
             return
         # Setting up a buffer takes longer than reading a record. A pipe needs one, or its reads come up short.
         with open(path, "rb", buffering=-1 if named and not path.endswith(".json") else 0) as file:
@@ -146,11 +165,10 @@ class _Reader:
             return False
         detail = errorfile.detail(data)
         home = self._home(path, jsonfile.text(detail.get("run")), jsonfile.integer(detail.get("attempt")))
-        failures = errorfile.failures(data, path)
-        if failures[0].local_rank is None and (where := torchrun.place(path)):
-            failures = [failure._replace(local_rank=where[2]) for failure in failures]
-        home.failures += failures
-        home.failed = True
+        accounts = errorfile.accounts(data, path)
+        if where := torchrun.place(path):
+            accounts = [_under_agent(each, where[0], where[2]) for each in accounts]
+        home.accounts += accounts
         home.world_size = jsonfile.integer(detail.get("world_size")) or home.world_size
         return True
 
@@ -165,9 +183,17 @@ class _Reader:
     def _read_log(self, file: Any, path: str, named: bool) -> None:
         where = torchrun.place(path)
         evidence, tail = read_log(file, path, self._rules, where[2] if where else None, self._progress)
-        if named and not evidence.failures and (trouble := final_trouble(tail)):
+        if named and not evidence.accounts and (trouble := final_trouble(tail)):
             evidence.notes.append(f'{path} ends in what may be an error, in no known form: "{trouble}".')
         self._home(path, None, None).add(evidence)
+        self.log_paths.append(path)
+
+
+def _under_agent(account: Account, folder: str, local_rank: int | None) -> Account:
+    """A folder of torchrun's belongs to one agent, so its files share a clock."""
+    who = account.who if account.who.local_rank is not None else account.who._replace(local_rank=local_rank)
+    when = account.when or (None if account.time_ns is None else Instant(folder, account.time_ns))
+    return account._replace(who=who, when=when)
 
 
 def _start(data: bytes) -> bytes:

@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass, field
 
-from ..model import Evidence
+from ..evidence import Evidence
 
 _PLACE = re.compile(r"(?:^|(?P<run>.*)[/\\])attempt_(?P<attempt>\d{1,9})(?:[/\\](?P<local_rank>\d{1,9}))?$")
 
@@ -31,7 +31,7 @@ class Agent:
         return self.attempts.get(number) or self.attempts.setdefault(number, Evidence())
 
     def times(self) -> list[float]:
-        return [each.time_ns / 1e9 for attempt in self.attempts.values() for each in attempt.failures if each.time_ns]
+        return [each.time_ns / 1e9 for attempt in self.attempts.values() for each in attempt.accounts if each.time_ns]
 
     def span(self) -> tuple[float, float]:
         """Return when it began and ended: by the file server's clock, unless the folder is a later copy."""
@@ -80,10 +80,8 @@ def latest(agents: list[Agent]) -> Evidence:
 
 def _rank_by_local_rank(evidence: Evidence) -> None:
     """With one agent in view, ranks go up with local ranks: from 0, unless some rank is known to be higher."""
-    failures = evidence.failures
-    offset = next(
-        (each.rank - each.local_rank for each in failures if each.rank is not None and each.local_rank is not None), 0
-    )
-    for index, each in enumerate(failures):
-        if each.rank is None and each.local_rank is not None:
-            failures[index] = each._replace(rank=each.local_rank + offset)
+    whos = [each.who for each in evidence.accounts]
+    offset = next((who.rank - who.local_rank for who in whos if who.rank is not None and who.local_rank is not None), 0)
+    for index, who in enumerate(whos):
+        if who.rank is None and who.local_rank is not None:
+            evidence.accounts[index] = evidence.accounts[index]._replace(who=who._replace(rank=who.local_rank + offset))

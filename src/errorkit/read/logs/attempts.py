@@ -1,7 +1,8 @@
 """Split a log where its job was started again."""
 
+from ...evidence import AT_WORK
 from .prefixes import Origin
-from .sighting import AT_WORK, Sighting
+from .sighting import Sighting
 
 
 def split(sightings: list[Sighting]) -> list[list[Sighting]]:
@@ -15,7 +16,7 @@ def split(sightings: list[Sighting]) -> list[list[Sighting]]:
 
 
 def _at_restarts(sightings: list[Sighting]) -> list[list[Sighting]]:
-    last_word = {(each.stream, each.speaker): each for each in sightings if each.reach == "attempt"}
+    last_word = {(each.stream, each.speaker): each for each in sightings if each.ended == "attempt"}
     last_mention = {each.origin.pid: number for number, each in enumerate(sightings) if each.origin.pid}
     parts: list[list[Sighting]] = [[]]
     verdicts: set[Origin] = set()  # The streams in which this attempt was declared over.
@@ -26,7 +27,7 @@ def _at_restarts(sightings: list[Sighting]) -> list[list[Sighting]]:
         if each.ends_job:
             verdicts.add(each.stream)
             pending = None
-        elif each.reach == "attempt":
+        elif each.ended == "attempt":
             pending = each
             # Containers repeat pids, so only a mention before that launcher's next failure counts.
             if last_word[each.stream, each.speaker] is each:

@@ -4,10 +4,10 @@ import functools
 import re
 
 from ...rules import RULES, Rule
-from . import launchers, native, pytest, python, runtimes, scripts, work
+from . import launchers, native, pytest, python, reports, runtimes, scripts, work
 from .formats import Format
 
-_FORMATS = (*launchers.FORMATS, *native.FORMATS, *runtimes.FORMATS)
+_FORMATS = (reports.VERDICT, *launchers.FORMATS, *native.FORMATS, *runtimes.FORMATS)
 # Too common to scan for. Where they matter, another marker is near, or the log ends.
 _UNSCANNED = {"time: ", "time : ", " failed", " error", "ERROR ", "Quit", "Interrupt", "corrupted ", " line "}
 
@@ -18,7 +18,8 @@ class Catalogue:
         formats = (*theirs, *_FORMATS, *ours, runtimes.EXCEPTION, *scripts.FORMATS)
         self._by_marker = [(marker, format) for format in formats for marker in format.markers]
         words = {marker for marker, _ in self._by_marker} - _UNSCANNED
-        words.update(python.MARKERS, pytest.MARKERS, work.MARKERS, *(each.markers for each in native.BY_LEVEL.values()))
+        words.update(python.MARKERS, pytest.MARKERS, reports.MARKERS, work.MARKERS)
+        words.update(*(each.markers for each in native.BY_LEVEL.values()))
         self.markers = tuple(sorted(word.encode() for word in words))
 
     def match(self, text: str, level: str | None) -> tuple[Format, re.Match[str]] | None:
@@ -38,4 +39,4 @@ def _line_format(rule: Rule) -> Format:
     pattern = f"(?{flags[1]}:{rule.pattern[flags.end() :]})" if flags else rule.pattern
     pattern = re.sub(r"\(\?P([<=])", r"(?P\1_", pattern)  # Its groups must not be taken for a format's.
     first = rf"^(?=.*?(?:{pattern}))(?P<message>.+)"
-    return Format(markers=(rule.marker or "",), first=first, reach="process" if rule in RULES else None, example="")
+    return Format(markers=(rule.marker or "",), first=first, ended="process" if rule in RULES else None, example="")

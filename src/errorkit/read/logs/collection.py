@@ -3,8 +3,9 @@
 from collections import Counter
 
 from ... import limits
+from ...evidence import Work
 from ...model import zeroed
-from .sighting import Sighting, Work
+from .sighting import Sighting
 
 
 class Collection:
@@ -33,6 +34,6 @@ class Collection:
             elif each.work:  # The work that followed it also followed the one before.
                 kept[-1].work = before = kept[-1].work or {}
                 for stream, work in each.work.items():
-                    before.setdefault(stream, Work()).add(work)
+                    before[stream] = before.get(stream, Work()).plus(work)
         self.sightings, self._size = kept, sum(each.size() for each in kept)
         self.dropped += len(dropped)

@@ -16,8 +16,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ... import exits, limits
-from ...model import TITLES, Frame, Kind, Role
-from .sighting import Draft, Reach, Sighting
+from ...evidence import Extent, Sender, Witness
+from ...model import TITLES, Frame, Kind
+from .sighting import Draft, Sighting
 
 _FAULTS = (4, 6, 7, 8, 9, 11, 15)
 _RANK_IN_MESSAGE = re.compile(r"\bRank (\d{1,9})\]")
@@ -34,13 +35,14 @@ class Format:
     first: str
     more: tuple[str, ...] = ()
     kind: Kind = "exception"
-    reach: Reach | None = "process"
-    role: Role | None = None
+    witness: Witness = "log"
+    ended: Extent | None = "process"
+    sender: Sender | None = None
     type: str | None = None
     message: str = ""  # May name groups of `first`, as {host}.
     signal: str | None = None
     about_others: bool = False  # The line's prefix names a launcher, and not the process that failed.
-    told_late: bool = False
+    reported_at_exit: bool = False
     innermost_first: bool = True  # The order of its frames, and of its errors.
     patience: int = 4  # Lines that may come between two of its own.
     example: str
@@ -63,7 +65,7 @@ class Block:
         self._own_frames = True
         self._filled: set[str] = set()
         sighting.errors = [Draft(format.type, format.message.format_map(match.groupdict()))]
-        for name in ("kind", "role", "reach", "signal", "innermost_first", "told_late"):
+        for name in ("kind", "witness", "ended", "sender", "signal", "innermost_first", "reported_at_exit"):
             setattr(sighting, name, getattr(format, name))
         if format.about_others:
             sighting.origin = sighting.origin._replace(rank=None, pid=None, local_rank=None)
@@ -149,6 +151,7 @@ class Block:
 
     def _restate(self, summary: str) -> None:
         """Take a summary of errorkit's apart again."""
+        summary, _, older = summary.partition(" (caused by ")
         parts = _SUMMARY.match(summary)
         self.sighting.errors[0].message = summary[parts.end() :] if parts else summary
         if parts:
@@ -156,3 +159,7 @@ class Block:
             for name in ("type", "signal", "code"):
                 if parts[name]:
                     self._set(name, parts[name])
+        if older and self.sighting.kind == "exception":
+            type, _, message = older.removesuffix(")").partition(": ")
+            self.sighting.errors[0].link = "cause"
+            self.sighting.errors.insert(0, Draft(type, message))

@@ -5,7 +5,7 @@ from functools import partial
 from ...exits import DESCRIPTION_PATTERN as SIGNAL
 from .formats import Format
 
-_Notice = partial(Format, kind="exit", reach="job", about_others=True)
+_Notice = partial(Format, kind="exit", ended="job", about_others=True)
 _SLURM_STOP = r"\*\*\* (?:JOB|STEP) \S+ ON \S+ CANCELLED AT (?P<time>\S+)"
 
 TORCHRUN_ENTRY = _Notice(
@@ -24,15 +24,15 @@ _PYTORCH = (
     _Notice(
         markers=("failed (exitcode",),
         first=r"failed \(exitcode: (?P<code>-?\d+)\) local_rank: (?P<local_rank>\d+) \(pid: (?P<pid>\d+)\)",
-        reach="attempt",
+        ended="attempt",
         example="failed (exitcode: 1) local_rank: 3 (pid: 330) of binary: /bin/python3",
     ),
     _Notice(
         markers=("closing signal", "forcefully exiting", "Terminating process"),
         first=r"(?:Sending|Terminating|Unable to shutdown) process (?P<pid>\d+) (?:closing signal|via signal|via \S+ forcefully exiting via) "
         r"(?:Signals\.)?(?P<signal>\w+)",
-        role="stopped",
-        reach=None,
+        sender="launcher",
+        ended=None,
         example="Unable to shutdown process 51 via 15, forcefully exiting via 9",
     ),
     _Notice(
@@ -51,7 +51,7 @@ _PYTORCH = (
         markers=("Child process with PID",),  # Lightning. Its prefix has the rank of the child.
         first=r"(?:\[rank: (?P<rank>\d+)\] )?Child process with PID (?P<pid>\d+) terminated with code (?P<code>-?\d+)",
         kind="exit",
-        reach="job",
+        ended="job",
         example="[rank: 1] Child process with PID 77 terminated with code -11. Forcefully terminating all other processes",
     ),
 )
@@ -83,7 +83,7 @@ _MPI = (
         markers=("*** An error occurred", "Fatal error in "),
         first=r"(?:on node \d+ \(rank (?P<rank>\d+) .{0,40})?(?P<message>(?:An error occurred|Fatal error) in P?MPI_.*)",
         more=(r"reported by process \[\d+,(?P<rank>\d+)\]", r"\*\*\* (?P<rest>MPI_ERR_.*)"),
-        reach="job",
+        ended="job",
         example="*** An error occurred in MPI_Recv\n*** reported by process [31,2]\n*** MPI_ERR_TRUNCATE: message truncated",
     ),
     _Notice(
@@ -94,7 +94,6 @@ _MPI = (
     _Notice(
         markers=("terminated normally, but",),
         first=r"job +terminated normally, but",
-        role="wrapper",
         example="Primary job  terminated normally, but 1 process returned",
     ),
     _Notice(
@@ -103,7 +102,7 @@ _MPI = (
         more=(r"Remote daemon: \S+ on node (?P<host>\S+)",),
         kind="node",
         message="MPI lost its daemon",
-        told_late=True,
+        reported_at_exit=True,
         example="ORTE has lost communication with a remote daemon.\n  Remote daemon: [[1,0],1] on node n2",
     ),
     _Notice(
@@ -129,7 +128,7 @@ _SCHEDULERS = (
         first=r"error: (?P<host>[^\s:]+): tasks? (?P<tasks>[\d,-]+): Out Of Memory",
         kind="oom",
         message="killed by Slurm's memory limit",
-        told_late=True,
+        reported_at_exit=True,
         example="srun: error: gpu-04: task 0: Out Of Memory",
     ),
     _Notice(
@@ -144,7 +143,7 @@ _SCHEDULERS = (
         r"|TERM_MEMLIMIT:|PBS: job killed: v?mem",
         kind="oom",
         message="killed at the job's memory limit",
-        told_late=True,
+        reported_at_exit=True,
         example="slurmstepd: error: Detected 1 oom_kill event in StepId=12.0. Some of the step tasks have been OOM Killed.",
     ),
     _Notice(
@@ -175,14 +174,14 @@ _SCHEDULERS = (
         first=rf"Node failure on (?P<host>\S+)|{_SLURM_STOP} DUE TO NODE FAILURE",
         kind="node",
         message="Slurm reports a node failure",
-        told_late=True,
+        reported_at_exit=True,
         example="srun: error: Node failure on gpu-17",
     ),
     _Notice(
         markers=("DUE TO TASK FAILURE", "Terminating StepId", "Terminating job step"),
         first=r"DUE TO TASK FAILURE|srun: Terminating (?:StepId|job step)",
         kind="cancelled",
-        role="stopped",
+        sender="launcher",
         message="Slurm ended the step after a task failed",
         example="srun: Terminating StepId=12.0",
     ),
@@ -198,7 +197,7 @@ _SCHEDULERS = (
         first=r"(?i:reason)\"?: +\"?OOMKilled|\d+/\d+ +OOMKilled|\"OOMKilled\": true",
         kind="oom",
         message="the container was killed at its memory limit (OOMKilled)",
-        told_late=True,
+        reported_at_exit=True,
         example="      Reason:       OOMKilled",
     ),
     _Notice(
@@ -215,13 +214,11 @@ _BUILDS = (
     _Notice(
         markers=("HYDRA_FULL_ERROR",),  # Hydra catches the error, prints it and exits.
         first=r"Set the environment variable HYDRA_FULL_ERROR",
-        role="wrapper",
         example="Set the environment variable HYDRA_FULL_ERROR=1 for a complete stack trace.",
     ),
     _Notice(
         markers=("a job execution failed",),  # Snakemake
         first=r"^Exiting because a job execution failed",
-        role="wrapper",
         example="Exiting because a job execution failed. Look above for error message",
     ),
     _Notice(
@@ -252,35 +249,4 @@ _BUILDS = (
     ),
 )
 
-_WHO = r"(?:rank (?P<rank>\d+)|(?:pid|local rank) \d+)?(?: ?on (?P<host>[^\s,:]+))?(?: \(pid (?P<pid>\d+)\))?"
-_ERRORKIT = (
-    Format(
-        markers=("root cause",),
-        first=rf"^errorkit: (?P<unsure>likely )?root cause(?:, {_WHO})?: (?P<summary>.+)",
-        reach="job",
-        told_late=True,
-        example="errorkit: root cause, rank 2 on gpu-07: ValueError: batch 17 has 0 rows",
-    ),
-    Format(
-        markers=("Root cause",),
-        first=rf"^Root cause(?P<unsure> \(likely\))?(?:: {_WHO}(?:(?:, |at )?\d.*)?)?$",
-        more=(
-            r"^(?P<file>\S+):(?P<line>\d+) in (?P<function>\S+)(?: +(?P<source>.+))?",
-            r"^(?P<other>Also|Note|Path|Context|Output|Why) ",
-            r"^(?P<summary>.+)",
-            r"^(?!\.\.\. )(?P<rest>.+)",
-        ),
-        reach="job",
-        told_late=True,
-        innermost_first=False,
-        example="Root cause: rank 2 on gpu-07 (pid 4121), 14:02:11.204\n  ValueError: batch 17 has 0 rows",
-    ),
-    _Notice(
-        markers=("errorkit: cause not found",),
-        first=r"^errorkit: cause not found",
-        role="wrapper",
-        example="errorkit: cause not found, first seen: Exited with status 1",
-    ),
-)
-
-FORMATS = (*_ERRORKIT, *_PYTORCH, *_MPI, *_SCHEDULERS, *_BUILDS)
+FORMATS = (*_PYTORCH, *_MPI, *_SCHEDULERS, *_BUILDS)

@@ -38,7 +38,7 @@ FORMATS = (
         first=r"(?P<message>terminate called (?:without an active exception|recursively))",
         kind="signal",
         signal="SIGABRT",
-        reach=None,  # It is more often the mess that a dying process leaves than what killed it.
+        ended=None,  # It is more often the mess that a dying process leaves than what killed it.
         example="terminate called without an active exception",
     ),
     Format(
@@ -62,7 +62,7 @@ FORMATS = (
         markers=("Assertion `", "Assertion '"),
         first=r"block: \[[\d,]+\], thread: \[[\d,]+\] Assertion .* failed",
         message="device-side assert in a kernel",
-        reach=None,  # The exception that follows has the rank and the frames.
+        ended=None,  # The exception that follows has the rank and the frames.
         example="Loss.cu:250: nll_loss: block: [0,0,0], thread: [3,0,0] Assertion `t < n_classes` failed.",
     ),
     Format(
@@ -111,7 +111,7 @@ FORMATS = (
     Format(
         markers=("NCCL WARN",),  # The exception that follows says only "unhandled system error".
         first=r"(?P<message>NCCL WARN (?:Cuda failure|Duplicate GPU|.*(?:No space left|annot allocate memory)).*)",
-        reach=None,
+        ended=None,
         example="n1:20:22 [0] misc/shmutils.cc:88 NCCL WARN Error: failed to extend /dev/shm/nccl-WU, error: No space left on device",
     ),
     Format(
@@ -125,7 +125,7 @@ FORMATS = (
         kind="oom",
         message="the kernel killed {name}",
         signal="SIGKILL",
-        told_late=True,
+        reported_at_exit=True,
         example="Memory cgroup out of memory: Killed process 42 (python) total-vm:900kB, anon-rss:800kB",
     ),
     Format(
@@ -148,5 +148,5 @@ FORMATS = (
 _Fatal = partial(Format, first=r"(?P<message>\S.*)", more=_BACKTRACE)
 BY_LEVEL = {
     "F": _Fatal(markers=("\nF0", "\nF1", ": F ", "[F "), signal="SIGABRT", example="[F net.cc:7] Unknown layer"),
-    "FATAL": _Fatal(markers=("FATAL",), reach=None, example="10:00:00 FATAL no such table"),
+    "FATAL": _Fatal(markers=("FATAL",), ended=None, example="10:00:00 FATAL no such table"),
 }

@@ -21,7 +21,7 @@ class FailedTest:
 
     def __init__(self, sighting: Sighting, found: Callable[[Sighting], None]) -> None:
         self._sighting, self._found = sighting, found
-        self._sighting.reach = "process"
+        self._sighting.ended = "process"
         self._draft = Draft()
         self._function: str | None = None
         self.patience = 200

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ... import limits
-from ...model import Frame, Link
+from ...model import Chaining, Frame
 from .prefixes import Line, Origin
 from .sighting import Draft, Sighting
 
@@ -38,7 +38,7 @@ _SURE_NAME = re.compile(rf"{ENDING}(?:\(.*\))?$")
 _POSSIBLE_NAME = re.compile(r"(?:^|\.)_?[A-Z]+[a-z]\w*$")
 _DOUBLED = re.compile(r"^([\w.]{1,100}?(?:Error|Exception))\1+(?:: ?)*")
 
-_LINKS: dict[str, Link] = {"During handling of the above": "context", "The above exception was the ": "cause"}
+_LINKS: dict[str, Chaining] = {"During handling of the above": "context", "The above exception was the ": "cause"}
 _HEADING = re.compile(
     r"Exception in thread (?P<thread>[^\"].{0,200}):$|Process (?P<process>\S{1,100}):$"
     r"|(?P<ignored>Exception ignored|Error in atexit\.|--- Logging error ---|Error in sys\.excepthook)"
@@ -69,7 +69,7 @@ class Tracebacks:
         self.subject: Origin | None = None  # Whose traceback the writer of this stream is about to show.
         self._outer = 0  # How many of the last chain's errors quote the rest.
         self._in_message = False
-        self._link: Link | None = None
+        self._link: Chaining | None = None
         self._heading: re.Match[str] | None = None
         self._reset()
 
@@ -145,7 +145,7 @@ class Tracebacks:
         """At the end of the log, report the traceback that is open, if it has no exception line."""
         if self._start and self._open and self._draft.frames and not (self._ended or self._quoting):
             self._draft.message = "A traceback is cut off before its exception"
-            self._start.errors, self._start.role = [self._draft], "wrapper"
+            self._start.errors = [self._draft]
             self._found(self._start)
 
     def _introduces_more(self, frames_follow: bool = False) -> bool:
@@ -243,7 +243,7 @@ class Tracebacks:
         # Only the interpreter prints a traceback from the top of the stack, and only PyTorch's hook adds a rank.
         from_the_top = frames and (frames[0].function in _TOP_LEVEL or self.last.stream.rank is not None)
         if from_the_top and not self._outer and (self._open or type == "SyntaxError"):
-            self.last.reach = self.last.reach or "process"
+            self.last.ended = self.last.ended or "process"
         self._link, self._heading, self._in_message = None, None, True
         if self._open > 1:
             self._open, self._ended, self._quoting = self._open - 1, True, False
@@ -265,14 +265,14 @@ class Tracebacks:
 
     def _introduce(self, start: Sighting, draft: Draft) -> Sighting:
         # Tracebacks that overlap share a start, and the first to end has taken it.
-        sighting = replace(start, reach=None, role=None, thread=None, work=None) if start.errors else start
+        sighting = replace(start, ended=None, ignored=False, thread=None, work=None) if start.errors else start
         sighting.errors, sighting.origin, self.subject = [draft], self.subject or start.stream, None
         # Nothing can leave a finalizer, whether or not the line that says so has survived.
         in_finalizer = draft.frames and draft.frames[0].function == "__del__"
         if in_finalizer or (self._heading and self._heading["ignored"]):
-            sighting.role = "handled"
+            sighting.ignored = True
         elif self._heading:
-            sighting.reach, sighting.thread = "worker", self._heading["thread"] or self._heading["process"]
+            sighting.ended, sighting.thread = "thread", self._heading["thread"] or self._heading["process"]
         return sighting
 
 

@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import IO
 
 from ... import limits
-from ...model import Evidence, Failure
+from ...evidence import Evidence
+from ...model import Error
 from ...rules import Rule
-from . import launchers, native, outcome
+from . import accounts, launchers, native
 from .catalogue import Catalogue, catalogue
 from .collection import Collection
 from .formats import Block
@@ -15,6 +16,7 @@ from .prefixes import Line, Origin
 from .pytest import FailedTest
 from .python import Tracebacks
 from .repeats import Repeats
+from .reports import PrintedReport
 from .scan import scan
 from .sighting import Sighting
 from .surroundings import OPENING_LINES, Surroundings
@@ -33,28 +35,31 @@ def read_log(
     """Return what a log shows, and its last lines. Raises ValueError if it is empty or binary."""
     reader = _Reader(catalogue(tuple(rules)))
     scan(file, reader.catalogue.markers, reader, progress)
-    evidence = outcome.evidence(reader.finish(), path, local_rank)
+    evidence = accounts.evidence(reader.finish(), path, local_rank)
     evidence.notes += [f"{path} {note}." for note in reader.notes]
-    return evidence, tuple(reader.surroundings.recent)
+    tail = tuple(reader.surroundings.recent)
+    evidence.success = any(sign_of(line) == "success" for line in tail[-3:])
+    return evidence, tail
 
 
-def read_text(text: str) -> list[Failure]:
-    """Return the exceptions in a text that is known to hold a traceback."""
+def read_text(text: str) -> list[tuple[Error, ...]]:
+    """Return the chains of exceptions in a text that is known to hold a traceback."""
     reader = _Reader(catalogue(()))
     for line in text.split("\n"):
         reader.read_line(line)
-    return [each.freeze("", each.origin, None, False) for each in reader.finish() if each.kind == "exception"]
+    return [each.freeze("", each.origin).what.chain for each in reader.finish() if each.kind == "exception"]
 
 
 class _Stream:
     """What is being read from one writer."""
 
-    __slots__ = ("block", "test", "tracebacks")
+    __slots__ = ("block", "report", "test", "tracebacks")
 
     def __init__(self, begin: Callable[[], Sighting], found: Callable[[Sighting], None]) -> None:
         self.tracebacks = Tracebacks(begin, found)
         self.block: Block | None = None
         self.test: FailedTest | None = None
+        self.report: PrintedReport | None = None
 
 
 class _Reader:
@@ -92,15 +97,38 @@ class _Reader:
         for line in self._lines.restore(text):
             self._line = line
             stream = self._streams.get(line.origin) or self._new_stream(line.origin)
-            if not self._read_failure(line, stream):
-                sign = sign_of(line.text.strip())
-                plain = sign in (None, "trouble", "noise")
-                self.surroundings.read(line, sign, stream.tracebacks.extend_message(line, plain))
-            elif line.text:
-                self._follow_until = self._number + _FOLLOW
+            if stream.report is not None:
+                if stream.report.read(line):
+                    self._follow_until = self._number + _FOLLOW
+                    continue
+                self._end_report(stream.report, stream)
+            if PrintedReport.starts(line.text):
+                stream.report, self._follow_until = PrintedReport(line, self._begin()), self._number + _FOLLOW
+            else:
+                self._read(line, stream)
+
+    def _read(self, line: Line, stream: _Stream) -> None:
+        self._line = line
+        if not self._read_failure(line, stream):
+            sign = sign_of(line.text.strip())
+            plain = sign in (None, "trouble", "noise")
+            self.surroundings.read(line, sign, stream.tracebacks.extend_message(line, plain))
+        elif line.text:
+            self._follow_until = self._number + _FOLLOW
+
+    def _end_report(self, report: PrintedReport, stream: _Stream) -> None:
+        stream.report = None
+        if not report.confirmed:
+            for line in report.held:
+                self._read(line, stream)
+        elif sighting := report.root_cause():
+            stream.tracebacks.extend_message(report.held[0], False)
+            self._found(sighting)
 
     def finish(self) -> list[Sighting]:
         for stream in self._streams.values():
+            if stream.report is not None:
+                self._end_report(stream.report, stream)
             stream.tracebacks.abandon()
         del self._streams, self._repeats  # They refer back to this reader, and the collector may be off.
         if dropped := self.collection.dropped:

@@ -59,15 +59,14 @@ FORMATS = (
     Format(
         markers=("FAILED ", "ERROR "),
         first=rf"^(?:FAILED )?\S+\.py::\S+ - (?:(?P<type>{NAME}{ENDING}|Failed)(?:: |$))?(?P<message>.*)",
-        reach=None,  # It repeats the failure above, cut to the width of a terminal.
+        ended=None,  # It repeats the failure above, cut to the width of a terminal.
         example="FAILED test_a.py::test_sum - KeyError: 'total'",
     ),
     Format(
         markers=(" failed", " error"),
         first=r"^=* ?(?P<message>\d+ (?:failed|errors?)\b.* in [\d.]+ ?s)",
         kind="exit",
-        role="wrapper",
-        reach="job",
+        ended="job",
         example="=== 1 failed, 1 passed in 0.04s ===",
     ),
 )
@@ -78,6 +77,6 @@ EXCEPTION = Format(
     first=rf"^(?:: |Uncaught |Unhandled exception\. )?(?!nccl)(?P<type>(?:{NAME})?(?:Error|Exception))(?: \[\w+\]|\([\w.]+\))?"
     r"(?:: +(?P<message>\S.*)|(?<=Exception)$)",
     more=_JAVA_OR_NODE,
-    reach=None,
+    ended=None,
     example="TypeError: x is not a function\n    at run (/app/a.js:2:38)",
 )

@@ -4,7 +4,7 @@ from functools import partial
 
 from .formats import Format
 
-_Complaint = partial(Format, kind="exit", reach=None)
+_Complaint = partial(Format, kind="exit", ended=None)
 
 FORMATS = (
     _Complaint(
@@ -21,6 +21,7 @@ FORMATS = (
     _Complaint(
         markers=(": error: ",),  # As argparse and compilers print it.
         first=r"^(?P<message>\S+\.\w{1,4}(?::\d+){0,2}: error: .+)",
+        ended="process",
         example="train.py: error: unrecognized arguments: --lr",
     ),
     _Complaint(

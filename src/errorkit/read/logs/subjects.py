@@ -1,10 +1,9 @@
 """Say which ranks a sighting is about, from what the whole attempt shows of tasks and local ranks."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 
 from ... import limits
-from ...model import STOP_KINDS
+from ...evidence import STOP_KINDS
 from .prefixes import Origin
 from .sighting import Sighting
 
@@ -19,19 +18,18 @@ class Subjects:
             if origin.rank is not None and origin.local_rank is not None:
                 self._ranks[origin.task, origin.local_rank].add(origin.rank)
 
-    def of(self, sighting: Sighting) -> Iterator[Origin]:
+    def of(self, sighting: Sighting) -> list[Origin]:
         origin = sighting.origin
         if origin.local_rank is None and self._local_rank is not None and not sighting.ends_job:
             origin = origin._replace(local_rank=self._local_rank)
         if origin.rank is not None or sighting.kind in (*STOP_KINDS, "node"):
-            yield origin
-        elif len(ranks := self._ranks.get((origin.task, origin.local_rank), ())) == 1:
-            yield origin._replace(rank=min(ranks))
-        elif self._tasks_are_ranks:
+            return [origin]
+        if len(ranks := self._ranks.get((origin.task, origin.local_rank), ())) == 1:
+            return [origin._replace(rank=min(ranks))]
+        if self._tasks_are_ranks:
             named = [origin._replace(rank=task) for task in _tasks(sighting.more_tasks or "")]
-            yield from named or [origin._replace(rank=origin.task)]
-        else:
-            yield origin
+            return named or [origin._replace(rank=origin.task)]
+        return [origin]
 
 
 def _tasks(spans: str) -> list[int]:

@@ -4,8 +4,9 @@ import re
 from collections import deque
 
 from ... import limits
+from ...evidence import Work
 from .prefixes import NOBODY, Line, Origin
-from .sighting import Sighting, Work
+from .sighting import Sighting
 from .work import Sign, first_diagnostic, sign_of
 
 OPENING_LINES = 8
@@ -30,8 +31,8 @@ class Surroundings:
         """Tell a sighting that begins at `line` what came before it."""
         lead_in, sign = self._lead_in or (line, None)
         if lead_in.origin == line.origin and lead_in.speaker is None:  # A glog line is a launcher's, or C++'s.
-            sighting.excused = sign == "retry" or "W" in (lead_in.level, line.level)
-            sighting.caught = lead_in is not line and line.level is None and lead_in.level in ("W", "E")
+            sighting.retry = sign == "retry" or "W" in (lead_in.level, line.level)
+            sighting.logged = lead_in is not line and line.level is None and lead_in.level in ("W", "E")
         self._seen += 1
         if self._seen <= _EXCERPTS:
             sighting.output = tuple(self.recent)
@@ -49,7 +50,7 @@ class Surroundings:
         self.recent.clear()
         self._lead_in = None
         if self._last is not None:
-            self._work(self._last, NOBODY).chatter += lines / 50
+            _add_work(self._last, NOBODY, Work(chatter=lines / 50))
 
     def remember(self, line: Line, sign: Sign | None) -> None:
         self.recent.append(limits.cut(_LEVELS.get(line.level or "", "") + line.text.strip(), _LINE_CHARS))
@@ -66,7 +67,7 @@ class Surroundings:
         if self._last is None:
             self._opening += [line.text] if len(self._opening) < OPENING_LINES else []
         elif in_message:
-            self._work(self._last, line.origin).anything = True
+            _add_work(self._last, line.origin, Work(anything=True))
         else:
             # Slower ranks print those lines late too. Only the very first is believed before any word of an exit.
             again = line.text in (self._opening if line.origin in self._dying else self._opening[:1])
@@ -78,20 +79,19 @@ class Surroundings:
             last.restart = line.time or ""
             self._dying.discard(line.origin)
         elif sign == "retry":
-            last.excused |= last.lines_after <= _NEARBY
+            last.retry |= last.lines_after <= _NEARBY
+            last.ignored |= last.lines_after == 1 and line.text.endswith("(ignored)")  # As make says it.
             if sign_of(_ATTEMPT.sub("", line.text)) == "success":  # As in "attempt 3 succeeded".
                 sign = "success"
         elif sign == "ending":
             self._dying.add(line.origin)
         if sign in ("progress", "bar"):  # A progress bar is drawn once more as its process dies.
-            self._work(last, line.origin).progress += 1 if sign == "progress" else 0.4
+            _add_work(last, line.origin, Work(progress=1 if sign == "progress" else 0.4))
         elif sign in (None, "success") and line.origin not in self._dying:
-            work = self._work(last, line.origin)
-            work.anything, work.success = True, work.success or sign == "success"
-            work.chatter += 1 if line.level in ("I", "D") else 0.04
+            _add_work(last, line.origin, Work(0, 1 if line.level in ("I", "D") else 0.04, sign == "success", True))
 
-    @staticmethod
-    def _work(last: Sighting, origin: Origin) -> Work:
-        if last.work is None:
-            last.work = {}
-        return last.work.setdefault(origin, Work())
+
+def _add_work(last: Sighting, origin: Origin, work: Work) -> None:
+    if last.work is None:
+        last.work = {}
+    last.work[origin] = last.work[origin].plus(work) if origin in last.work else work

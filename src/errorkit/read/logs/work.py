@@ -14,12 +14,12 @@ _PATTERNS: dict[Sign, str] = {
     r"|^(?:error_file|traceback) ?:|^(?:other )?failures:|^root cause|^<no_other|^\S+ failed$"
     r"|non-zero exit code|^the job to be|^note: run with|^node\.js v|remotetraceback:$|killing subprocess \d"
     r"|^\d+ +\||^\|  |^--> |^error(?:: aborting due| in rule)|^for more information about"
-    r"|^collect2: error: ld returned",
+    r"|^collect2: error: ld returned|^g?make\[\d+\]: (?:enter|leav)ing directory|^={3,} [a-z ]+ ={3}",
     "restart": r"setting omp_num_threads|will restart worker group|^##\[group\]run |\b(?:job|run) started\b",
     "retry": r"\b(?:retr(?:y\b|ying)|trying again|attempt #?\d|fall(?:ing|s)? ?back|skipp(?:ing|ed)|ignoring"
     r"|continuing|restarting|resum(?:ing|ed)|recover(?:ing|ed)|reconnect)|\(ignored\)$",
-    "trouble": r"error(?![ _]?(?:rate|=|:? \d+\.\d))|exception|fail|fatal|cannot|can't|could not|couldn't|unable"
-    r"|not found|no such|denied|invalid|missing|abort|killed|killing|unavailable|refused|http/[\d.]+\" [45]",
+    "trouble": r"error(?![ _]?(?:rate|=|:? \d+\.\d))|exception|fail|fatal|^critical|cannot|can't|could not"
+    r"|couldn't|unable|not found|no such|denied|invalid|missing|abort|killed|killing|unavailable|refused|http/[\d.]+\" [45]",
     "bar": r"\d%\||it/s\]|s/it\]",
     "progress": r"\b(?:step|epoch|iter|iteration|batch|loss|episode|round|shard|chunk)s?\b\W{0,4}\d|\d ?/ ?\d+\]"
     r"|\bprocessed \d|http/[\d.]+\" 2",
@@ -32,11 +32,17 @@ _SIGNS = [(sign, re.compile(pattern)) for sign, pattern in _PATTERNS.items()]
 _DIAGNOSTIC = re.compile(
     r"\.\w{1,4}[:(][\d:,]{1,19}\)?: (?:fatal )?error[ :]|^error\[E\d+\]: |: undefined reference to "
 )
+_POINTS_BACK = re.compile(r"(?i)\b(?:previous|earlier|above) errors?\b|\berrors? above\b|\bbecause of errors\b")
 
 
 def sign_of(text: str) -> Sign | None:
     lowered = text[:300].lower()
     return next((sign for sign, pattern in _SIGNS if pattern.search(lowered)), None)
+
+
+def points_back(line: str) -> bool:
+    """Tell whether a line only says that there were errors before it."""
+    return bool(_POINTS_BACK.search(line))
 
 
 def first_diagnostic(output: Iterable[str]) -> str | None:
@@ -45,7 +51,8 @@ def first_diagnostic(output: Iterable[str]) -> str | None:
 
 
 def final_trouble(output: Sequence[str]) -> str | None:
-    return next((line for line in reversed(output[-3:]) if sign_of(line) == "trouble"), None)
+    trouble = [line for line in reversed(output[-3:]) if sign_of(line) == "trouble"]
+    return min(trouble, key=points_back, default=None)
 
 
 def last_words(output: Sequence[str], stderr: Sequence[str], guess: bool = True) -> str:

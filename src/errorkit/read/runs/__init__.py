@@ -12,10 +12,10 @@ import time
 from collections.abc import Sequence
 
 from ... import limits
-from ...model import Evidence, Failure
+from ...evidence import Account, Evidence, What, Who
 from ...rules import Rule
 from ..jsonfile import complaint, integer
-from .failures import NodeReader
+from .accounts import NodeReader
 from .node import RECORD, Node
 
 _MISSED_BEATS = 3
@@ -57,11 +57,12 @@ def _read_run(folders: list[str], rules: Sequence[Rule], problems: list[str], wa
         for name, attempt in evidence.earlier:
             attempts.setdefault(name, Evidence()).add(attempt)
         evidence.earlier = []
-        evidence.failed = bool(node.exit_code) or node in lost or node.stop.get("kind") == "hang"
+        if node not in lost:
+            evidence.statuses.append(node.exit_code)
         if node.exit_code is None and node not in lost:
             evidence.state = "running"
         if node in lost and not node.stop:
-            evidence.failures.append(_vanished(node, evidence))
+            evidence.accounts.append(_vanished(node, evidence, len(lost), len(nodes)))
         run.add(evidence)
     run.earlier = list(attempts.items())
     if len(lost) == len(nodes):
@@ -96,17 +97,14 @@ def _lost(nodes: list[Node]) -> set[Node]:
     return lost | silent
 
 
-def _vanished(node: Node, evidence: Evidence) -> Failure:
+def _vanished(node: Node, evidence: Evidence, lost: int, nodes: int) -> Account:
     ranks = sorted({process.rank for process in evidence.processes if process.rank is not None})
     held = f", with rank {ranks[0]}" if len(ranks) == 1 else f", with ranks {ranks[0]}-{ranks[-1]}" if ranks else ""
     if ranks and ranks[-1] - ranks[0] >= len(ranks):
         held = ", with ranks " + ", ".join(map(str, ranks))
-    return Failure(
-        "node",
-        rank=ranks[0] if len(ranks) == 1 else None,
-        host=node.host,
-        source=f"{node.path}:1",
-        message=f"its heartbeat stopped{held}",
-        doubtful=True,
-        ranks=tuple(ranks),
-    )
+    who = Who(ranks[0] if len(ranks) == 1 else None, host=node.host, ranks=tuple(ranks))
+    what = What("node", message=f"its heartbeat stopped{held}")
+    account = Account("supervisor", who, what, source=f"{node.path}:1", unsure=lost > 1)
+    if lost == nodes:
+        return account._replace(inference="No supervisor left an end record, so the whole job may have been killed.")
+    return account._replace(ended="job", inference="Its supervisor's heartbeat stopped, with no end record.")

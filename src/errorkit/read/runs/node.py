@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from ...model import STOP_KINDS, Failure
+from ...evidence import STOP_KINDS, Account
 from .. import errorfile, jsonfile
 from ..journal import SUFFIX, Journal, read_journal
 from ..jsonfile import integer, text
@@ -49,7 +49,7 @@ class ProcessFiles:
 
     def __init__(self, node: Node, problems: list[str]) -> None:
         self.journals: dict[int, Journal] = {}
-        self.records: list[tuple[Failure, object]] = []  # Each with how it was in flight, if it was.
+        self.records: list[tuple[Account, object]] = []  # Each with how it was in flight, if it was.
         self.contexts: dict[int | None, dict[str, object] | None] = {}
         self._sources = node.part("sources")
         # The pid and the start time are in each name, so a process that reused a pid comes after the first.
@@ -71,4 +71,4 @@ class ProcessFiles:
             self.contexts[integer(name.partition("-")[0])] = errorfile.values(jsonfile.load(path))
         elif name.endswith(".json") and errorfile.is_error_file(data := jsonfile.load(path)):
             in_flight = errorfile.detail(data).get("in_flight")
-            self.records += [(failure, in_flight) for failure in errorfile.failures(data, path)]
+            self.records += [(account, in_flight) for account in errorfile.accounts(data, path)]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ... import limits
-from ...model import Process
+from ...evidence import Process
 from ..journal import Event, Journal
 from ..jsonfile import integer, text
 from .node import Node, ProcessFiles
@@ -17,6 +17,9 @@ class Table:
         self.signalled: dict[int | None, int] = {}  # When a process of the job first told each to stop.
         self.killed: set[int | None] = set()  # Those that one sent SIGKILL.
         self.finished: dict[int | None, int] = {}  # The status of those that reached the end of their program.
+        self.caught: set[int | None] = set()  # Those that were seen to run on after their last call to exit.
+        self.shut_down: set[int | None] = set()  # Those whose interpreter began to shut down.
+        self.obeyed: set[int | None] = set()  # Those that called exit from their handler of a stop signal.
         self._blank = Process(node.host, 0, None, "process", source=f"{node.path}:1")
 
         # The better informed witnesses come last.
@@ -30,6 +33,7 @@ class Table:
         self._ranking = "torchrun" if "torchrun" in launchers else None
         for row in node.rows("processes", dict):
             self._add_row(row, node.record.get("launcher"))
+        self._seen_to_end = {pid: each.ended_ns for pid, each in self.processes.items()}
         for witness, name, event in events:
             self._add_event(witness, name, event)
         for pid, journal in journals.items():
@@ -69,15 +73,29 @@ class Table:
             if event.get("signal") == "9":
                 self.killed.add(pid)
         elif name == "reaped" and (pid or code):
-            pid = pid or -len(self.processes) - 2  # os.system gives none, and a report hides a negative one.
+            pid = pid or self._shell_of(witness, code)
             known = self.processes.get(pid, self._blank)
             unnamed = known.name == self._blank.name
             self.update(pid, parent=witness, exit_code=code, name=event.get("name") if unnamed else None)
-            self.update(pid, ended_ns=known.ended_ns or time)
+            self.update(pid, ended_ns=known.ended_ns or time, reaped_ns=time)
+        elif name == "caught" and witness in self.processes:
+            self.caught.add(witness)
+            self.finished.pop(witness, None)
+            self.processes[witness] = self.processes[witness]._replace(ended_ns=self._seen_to_end.get(witness))
         elif name in ("exit", "end"):
+            if name == "exit":
+                self.caught.discard(witness)
+                self.obeyed.update([witness] if "handler" in event else [])
+            else:
+                self.shut_down.add(witness)
             self.finished[witness] = (code or 0) if name == "exit" else self.finished.get(witness, 0)
             known = self.processes.get(witness, self._blank)
             self.update(witness, ended_ns=min(filter(None, (known.ended_ns, time)), default=None))
+
+    def _shell_of(self, parent: int, code: int | None) -> int:
+        """`os.system` gives no pid. If no other source saw its shell, that gets a negative one, which reports hide."""
+        unclaimed = (each for each in self.processes.values() if each.reaped_ns is None and each.exit_code == code)
+        return next((each.pid for each in unclaimed if each.parent == parent), -len(self.processes) - 2)
 
     def _add_journal(self, pid: int, journal: Journal, context: object) -> None:
         who = journal.process
@@ -111,4 +129,4 @@ class Table:
         for pid, each in self.processes.items():
             rank = next((above.rank for above in self.line(pid) if above.rank is not None), None)
             stopped = pid in self.signalled and (each.ended_ns is None or self.signalled[pid] < each.ended_ns)
-            self.processes[pid] = each._replace(rank=rank, stopped=stopped)
+            self.processes[pid] = each._replace(rank=rank, stopped_ns=self.signalled[pid] if stopped else None)

@@ -1,0 +1,137 @@
+"""The one decision: whether the job failed, which event is the root cause, and how sure that is."""
+
+from typing import NamedTuple, get_args
+
+from ..model import Confidence, Role
+from .events import Event, Link, Relation, earliest, first
+from .links import HEURISTICS
+from .links.job import Job
+from .silent import unheard_ranks
+
+_ROLES: dict[str, Role] = dict(zip(get_args(Relation), ("handled", "stopped", "wrapper", "fallout"), strict=True))
+_PRIORITY = {relation: number for number, relation in enumerate(_ROLES)}  # Among the links of one event.
+_UNPROVEN = "Nothing else explains the failure, though nothing proves that this ended the job."
+_ONLY_A_STATUS = "Only its exit status is in this evidence. The reason is likely in that process's own output."
+
+
+class Verdict(NamedTuple):
+    root: Event | None  # None if the job has not failed. If no cause is in view, the first sign of trouble.
+    roles: dict[Event, Role]
+    confidence: Confidence
+    reasons: list[str]
+    doubted: bool = False  # A heuristic had ruled the root out, and was overruled for want of another.
+
+
+def decide(job: Job) -> Verdict:
+    links = [link for heuristic in HEURISTICS for link in heuristic(job)]
+    held = _holding(links)
+    lasting = (each for each in job.events if each not in held or held[each].relation != "survived")
+    # A launcher may signal a process in a job that goes on, so that alone is no failure.
+    if not any(each.account.ended or each.what.sender != "launcher" for each in lasting):
+        return _healthy(job, held)
+
+    facts = [link for link in links if link.basis != "guessed"]
+    proven = held if len(facts) == len(links) else _holding(facts)
+    candidates, unguessed = ([each for each in job.events if each not in linked] for linked in (held, proven))
+    # If the guesses leave nothing that gives a reason, one of them is wrong.
+    doubted = all(each.gives_no_reason and each in proven for each in candidates) and bool(unguessed)
+    if doubted:
+        revived = _choose(unguessed, held).alike
+        candidates = [each for each in unguessed if each.alike == revived]
+        held = _holding([link for link in links if link.basis != "guessed" or link.event.alike != revived])
+    if not candidates:
+        return _no_cause(job, held)
+
+    root = _choose(candidates, held)
+    held.pop(root, None)
+    roles = _roles(job, held)
+    account, what = root.account, root.what
+    if root.gives_no_reason and (account.inference or not (account.recorded and (what.chain or what.message))):
+        return Verdict(root, roles, "low", [account.inference or _ONLY_A_STATUS], doubted)
+    causes = [each for each in job.events if roles[each] == "cause"]
+    rivals = [each for each in unguessed if each.alike != root.alike and each in held and _is_a_rival(each, root)]
+    choice = _UNPROVEN if doubted else _choice(root, causes, held)
+    reasons = [choice, *dict.fromkeys(held[each].reason for each in rivals)][:3]
+    alone = not (doubted or rivals) and all(each.alike == root.alike for each in causes)
+    return Verdict(root, roles, "high" if alone and _is_proven(root) else "medium", reasons, doubted)
+
+
+def _holding(links: list[Link]) -> dict[Event, Link]:
+    """Return the foremost link of each event, leaving out those that rest on events which turned out harmless."""
+    survivals = [link for link in links if link.relation == "survived" and not link.others]
+    stops = [link for link in links if link.relation == "stopped_by"]
+    held: dict[Event, Link] = {}
+    for stage in (survivals, stops, links):
+        harmless, standing = set(held), {id(()): True}
+        for link in stage:
+            if (key := id(link.others)) not in standing:  # A crowd's links share one list.
+                standing[key] = not harmless.issuperset(link.others)
+            known = held.get(link.event)
+            if standing[key] and (known is None or _PRIORITY[link.relation] < _PRIORITY[known.relation]):
+                held[link.event] = link
+    return held
+
+
+def _choose(candidates: list[Event], held: dict[Event, Link]) -> Event:
+    """Of errors that the job may have outlived, the last is the likeliest to have ended it. Of others, the first."""
+    outlived = [each for each in candidates if each.in_passing or (each in held and held[each].relation == "survived")]
+    if len(outlived) < len(candidates):
+        return first(candidates)
+    last = first([each for each in outlived if each.meaning.frames] or outlived, -1)
+    return first([each for each in outlived if each.alike == last.alike])
+
+
+def _is_a_rival(event: Event, root: Event) -> bool:
+    """Another rank's exit code rivals only an unknown error, and a line in passing only a death with no exception."""
+    if event.exit_code_only:
+        return root.meaning.rule is None and event.who.any_rank not in (None, root.who.any_rank)
+    return event.conclusive or (event.meaning.kind == "exception" and (event.account.recorded or not root.what.chain))
+
+
+def _is_proven(root: Event) -> bool:
+    """A log can only suggest that a kill came first. A supervisor saw that nothing in the job sent it."""
+    return root.conclusive or (root.account.recorded and root.what.signal == "SIGKILL")
+
+
+def _roles(job: Job, held: dict[Event, Link]) -> dict[Event, Role]:
+    roles: dict[Event, Role] = dict.fromkeys(job.events, "cause")
+    roles.update((each, _ROLES[link.relation]) for each, link in held.items())
+    roles.update((each, "stopped") for each in job.stops if roles[each] == "fallout")
+    roles.update((each, "wrapper") for each in job.wrappers if roles[each] == "stopped")
+    return roles
+
+
+def _choice(root: Event, causes: list[Event], held: dict[Event, Link]) -> str:
+    """Say how the root was chosen among the events that have no link."""
+    if (count := len({each.alike for each in causes})) > 1:
+        if len({each.alike for each in earliest(causes)}) == 1:
+            return f"The first of {count:,} independent causes."
+        return f"The order of {count:,} independent causes could not be established. The clearest and rarest is named."
+    if root.account.inference or root.is_stop:
+        return root.account.inference or "The job was stopped from outside."
+    if (ranks := len({each.who.rank for each in causes} - {None})) > 1:
+        return f"{ranks:,} ranks failed in this same way, and no other error explains that."
+    if root.only_killed or root.meaning.role == "stopped":
+        return "It died with no error of its own, and nothing shows that its launcher stopped it."
+    if root.meaning.role == "fallout":
+        return "The others lost this process, and what it was waiting for seems to be outside the job."
+    if root.in_passing:
+        return _UNPROVEN
+    return "Every other error follows from it, or was handled." if held else "It is the only error in this evidence."
+
+
+def _no_cause(job: Job, held: dict[Event, Link]) -> Verdict:
+    roles = _roles(job, held)
+    signs = [[each for each in job.events if roles[each] == role] for role in ("fallout", "wrapper", "stopped")]
+    root, quiet = first(next(filter(None, signs))), unheard_ranks(signs[0], job)
+    listed = ", ".join(map(str, quiet[:8])) + (", ..." if len(quiet) > 8 else "")
+    where = f"the ranks that reported nothing ({listed})" if quiet else "the output of the other processes"
+    return Verdict(root, roles, "low", [f"The cause is not in this evidence. {held[root].reason} Look at {where}."])
+
+
+def _healthy(job: Job, held: dict[Event, Link]) -> Verdict:
+    """Finding no error is no sign of success. A status of 0 is one, and so are a log's last words."""
+    evidence, guessed = job.evidence, any(link.basis == "guessed" for link in held.values())
+    sure = None not in evidence.statuses if evidence.statuses else evidence.success and not (guessed or evidence.notes)
+    reason = "No error in this evidence ended the job." if held or evidence.earlier else "No error is in this evidence."
+    return Verdict(None, dict.fromkeys(job.events, "handled"), "high" if sure else "medium", [reason])

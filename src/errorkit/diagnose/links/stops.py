@@ -1,0 +1,71 @@
+"""Stops from outside the job (a time limit, a cancellation, Ctrl-C, a hang's end), and those from its launchers."""
+
+from collections.abc import Iterator
+
+from ..events import Event, Link, earliest, first
+from .job import Job, few
+
+_LEAD_NS = 2 * 10**7  # The job may have had a signal, and reacted to it, this long before its supervisor did.
+_TOLD = "Processes were told to stop, and nothing says why."
+
+
+def told_to_stop(job: Job) -> Iterator[Link]:
+    """A process that its launcher signalled is no cause, and nor is one that had a stop signal after a failure."""
+    yield from (Link(each, "stopped_by", "stated", _TOLD) for each in job.clean_ups)
+    failures, fallout = (few(job.failures), few(job.fallout + job.caught)) if job.stopped else ([], [])
+    for each in job.stopped:
+        listed = not each.account.recorded and each.who.local_rank is not None  # By rank, in torchrun's summary.
+        before = failures if each.what.sender == "outside" else failures + fallout
+        if each.what.sender == "launcher":
+            yield Link(each, "stopped_by", "observed", _TOLD)
+        elif others := [other for other in before if listed or not other.follows(each)] + few(job.stops):
+            yield Link(each, "stopped_by", "guessed", _TOLD, others)
+    for each, process in job.failing:
+        signalled = (above.stopped_ns for above in (process, *job.tree.ancestors(process)) if above.stopped_ns)
+        # It may have been failing already: a core takes time to write, and `finally` time to run.
+        if (when := each.account.when) and when.tick > next(signalled, when.tick) and each.meaning.role == "cause":
+            yield Link(each, "stopped_by", "guessed", "Another process failed after it was told to stop.")
+
+
+def after_a_stop(job: Job) -> Iterator[Link]:
+    """What follows a stop is its consequence."""
+    stops = earliest(each for each in job.stops if each not in job.clean_ups and not each.account.reported_at_exit)
+    starts = {each.account.when.clock: each for each in stops if each.account.when}
+    for each in job.causes + job.fallout if starts else ():
+        stop = starts.get(each.account.when.clock) if each.account.when else None
+        if stop and (each.delay(stop) or 0) > (-_LEAD_NS if each.account.recorded and not each.conclusive else 0):
+            reason = "An error that followed the stop was taken for its consequence."
+            yield Link(each, "stopped_by", "stated" if stop.has_known_reason else "guessed", reason, [stop])
+
+
+def killed_in_clean_up(job: Job) -> Iterator[Link]:
+    """A launcher that has named a failed rank goes on to kill the rest. torchrun's summary is in no such order."""
+    named = [each for each in job.exits if each.who.rank is not None and each.who.pid and not each.account.recorded]
+    killers = few(job.clean_ups + named)
+    for each in job.errors if killers else ():
+        if each.only_killed and each.who.local_rank is None and any(map(each.follows, killers)):
+            yield Link(each, "stopped_by", "stated", _TOLD)
+
+
+def stop_after_a_failure(job: Job) -> Iterator[Link]:
+    """A failure outranks the stop that ended the hang it left. After fallout, a stop is likely a clean-up."""
+    failures, fallout = (few(job.failures), few(job.fallout)) if job.stops else ([], [])
+    for stop in job.stops:
+        earlier = failures if stop.has_known_reason else failures + fallout
+        if before := [each for each in earlier if not each.follows(stop)]:
+            yield Link(stop, "reacts_to", "stated", "The job had failed before it was stopped.", before)
+        elif before := [each for each in fallout if not each.follows(stop)]:
+            yield Link(stop, "reacts_to", "guessed", "Some processes had lost their peers before the stop.", before)
+
+
+def one_stop(job: Job) -> Iterator[Link]:
+    """One stop is reported at every level of a job. The account that says most about why stands for them all."""
+    stops = {each: (*each.why_stopped, each.meaning.kind == "cancelled", each.account.recorded) for each in job.stops}
+    most = max(stops.values(), default=None)
+    telling: list[Event] = [first([each for each in stops if stops[each] == most])] if stops else []
+    for each in stops.keys() - telling:
+        again = each.alike == telling[0].alike and not (each.identifies_process or each.account.recorded)
+        yield Link(each, "restates" if again else "reacts_to", "stated", _TOLD, telling)
+
+
+HEURISTICS = told_to_stop, after_a_stop, killed_in_clean_up, stop_after_a_failure, one_stop

@@ -1,0 +1,52 @@
+"""A log's sightings as accounts: split into attempts, and each with the work that followed it."""
+
+from ... import limits
+from ...evidence import Account, Afterwards, Evidence, What, Who, Work
+from . import attempts
+from .prefixes import Origin
+from .sighting import Sighting
+from .subjects import Subjects
+
+_NO_WORK = Work()
+_NOTHING = Afterwards()
+
+
+def evidence(sightings: list[Sighting], path: str, local_rank: int | None) -> Evidence:
+    """`local_rank` is who wrote the log, if its place says so."""
+    *earlier, last = attempts.split(sightings)
+    result = _attempt(last, path, local_rank)
+    listed = list(enumerate(earlier, 1))[-limits.ATTEMPTS :]
+    result.earlier = [(f"run {number}", _attempt(part, path, local_rank)) for number, part in listed]
+    if len(listed) < len(earlier):
+        result.notes.append(f"{path} holds {len(earlier) - len(listed):,} more earlier runs, which are not listed.")
+    return result
+
+
+def _attempt(sightings: list[Sighting], path: str, local_rank: int | None) -> Evidence:
+    over = any(each.ends_job or each.ended == "attempt" for each in sightings)
+    result, subjects = Evidence(state="finished" if over else "unknown"), Subjects(sightings, local_rank)
+    later: dict[Origin, Work] = {}
+    anywhere, restarted = _NO_WORK, False
+    for each in reversed(sightings):
+        for stream, work in each.work.items() if each.work else ():
+            later[stream], anywhere = later.get(stream, _NO_WORK).plus(work), anywhere.plus(work)
+        restarted |= each.restart is not None
+        afterwards = _NOTHING
+        if later or restarted or each.retry or each.ignored:
+            afterwards = Afterwards(later.get(each.stream, _NO_WORK), anywhere, each.retry, each.ignored, restarted)
+        result.accounts += [each.freeze(path, origin, afterwards) for origin in reversed(subjects.of(each))]
+    result.accounts.reverse()
+    result.accounts += logged_before(result.accounts)
+    return result
+
+
+def logged_before(accounts: list[Account]) -> list[Account]:
+    """Ranks that log an error and exit share one output. Return the errors there that no exit has as its message."""
+    exits = [each for each in accounts if each.what.message.startswith("ERROR:") and each.who.any_rank is not None]
+    said = {each.what.message for each in exits}
+    return [
+        Account("output" if each.recorded else "log", Who(), What("exit", message=line), source=each.source)
+        for each in exits[:1]
+        for line in dict.fromkeys(each.output)
+        if line.startswith("ERROR:") and line not in said
+    ]
