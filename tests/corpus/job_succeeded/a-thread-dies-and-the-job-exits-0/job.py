@@ -1,0 +1,4 @@
+import os
+import threading
+
+threading.Thread(target=os.stat, args=["metrics"]).start()

@@ -1,0 +1,1 @@
+python step.py || exit 4

@@ -1,0 +1,5 @@
+import os
+
+if not os.path.exists("tried"):
+    os.mkdir("tried")
+    raise OSError("the mirror is busy")

@@ -1,0 +1,2 @@
+python fetch.py
+python train.py

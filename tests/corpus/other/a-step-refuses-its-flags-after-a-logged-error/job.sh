@@ -1,0 +1,2 @@
+python warm.py
+python publish.py --stage canary

@@ -1,0 +1,3 @@
+trap "python notify.py || true" EXIT
+set -e
+no-such-tool

@@ -1,0 +1,1 @@
+raise TimeoutError("no worker came")

@@ -1,0 +1,3 @@
+python worker.py --shards 8 &
+wait
+python client.py

@@ -1,0 +1,1 @@
+echo a b | xargs -n1 python fetch.py
