@@ -38,7 +38,7 @@ class Who(NamedTuple):
 
 
 class Instant(NamedTuple):
-    """Nanoseconds on one host, or a line of one log. Instants of different clocks do not compare."""
+    """Nanoseconds on one host, or a place in one log. Instants of different clocks do not compare."""
 
     clock: str
     tick: int

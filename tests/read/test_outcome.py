@@ -107,5 +107,11 @@ def test_with_no_cause_in_view_it_says_so_and_where_to_look(log):
     assert "Look at" in report.reasons[0] or "is likely in" in report.reasons[0]
 
 
+def test_order_is_kept_where_lines_end_in_a_carriage_return():
+    stop = "slurmstepd: error: *** JOB 1 ON n1 CANCELLED AT 2026-01-01T10:00:00 DUE TO PREEMPTION ***\n"
+    kinds = [explain_log(log.replace("\n", "\r")).root_cause.kind for log in (stop + NEW, NEW + stop)]
+    assert kinds == ["cancelled", "exception"]
+
+
 def test_a_verdict_cites_its_line():
     assert explain_log(WORK * 200 + FATAL).root_cause.source == "job.log:1001"

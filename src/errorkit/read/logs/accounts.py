@@ -27,14 +27,14 @@ def _attempt(sightings: list[Sighting], path: str, local_rank: int | None) -> Ev
     result, subjects = Evidence(state="finished" if over else "unknown"), Subjects(sightings, local_rank)
     later: dict[Origin, Work] = {}
     anywhere, restarted = _NO_WORK, False
-    for each in reversed(sightings):
+    for place, each in reversed(list(enumerate(sightings))):
         for stream, work in each.work.items() if each.work else ():
             later[stream], anywhere = later.get(stream, _NO_WORK).plus(work), anywhere.plus(work)
         restarted |= each.restart is not None
         afterwards = _NOTHING
         if later or restarted or each.retry or each.ignored:
             afterwards = Afterwards(later.get(each.stream, _NO_WORK), anywhere, each.retry, each.ignored, restarted)
-        result.accounts += [each.freeze(path, origin, afterwards) for origin in reversed(subjects.of(each))]
+        result.accounts += [each.freeze(path, origin, afterwards, place) for origin in reversed(subjects.of(each))]
     result.accounts.reverse()
     result.accounts += logged_before(result.accounts)
     return result

@@ -76,7 +76,8 @@ class Sighting:
             len(draft.message) + 100 * len(draft.frames) * isinstance(draft.frames, list) for draft in self.errors
         )
 
-    def freeze(self, path: str, origin: Origin, afterwards: Afterwards | None = None) -> Account:
+    def freeze(self, path: str, origin: Origin, afterwards: Afterwards | None = None, place: int = 0) -> Account:
+        """`place` orders the sightings of one line, as where lines end in a carriage return alone."""
         step = -1 if self.innermost_first else 1
         chain = tuple(_freeze(draft, step) for draft in self.errors[::step])
         detail = chain[-1] if self.kind != "exception" else None
@@ -93,7 +94,7 @@ class Sighting:
             self.witness,
             Who(origin.rank, origin.local_rank, origin.host, origin.pid, self.thread),
             What(self.kind, () if detail else chain, self.exit_code, self.signal, message, frames, sender),
-            Instant(path, REPORTED_AT_EXIT if self.reported_at_exit else self.number),
+            Instant(path, REPORTED_AT_EXIT if self.reported_at_exit else (self.number << 24) + place),
             f"{path}:{self.number}",
             ended,
             afterwards=afterwards,
