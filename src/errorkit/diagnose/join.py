@@ -13,6 +13,7 @@ from .events import Event, earliest, first
 from .interpret import Classifier
 
 _SHARED = ("logged_at", "context", "devices", "afterwards")
+_FIRST_TO_EXIT = "The other errors are fallout. This one names no rank, and is taken for that of the first to exit."
 _RECENT = 8  # Accounts of one process that a new one is compared with.
 
 
@@ -120,7 +121,7 @@ def attribute(events: list[Event], tree: Tree, classifier: Classifier) -> list[E
             fits = keep.meaning.signal or death.what.exit_code in (1, None) or (keep in causes and not death.what.chain)
             if fits and (keep.conclusive or not death.account.inferred):
                 _absorb(keep, death, classifier)
-                keep.account = keep.account._replace(unsure=keep.account.unsure or guessed)
+                keep.account = keep.account._replace(unsure=True, inference=_FIRST_TO_EXIT) if guessed else keep.account
                 absorbed.add(death)
     return [each for each in events if each not in absorbed]
 

@@ -51,12 +51,12 @@ def _restates(parent: Event, child: Event, step: Process, job: Job) -> Basis | N
         return "stated" if companion or waited is not False else None
     if meaning.role == "cause" and meaning.category == MISSING:
         return None if _is_a_probe(child, step) else "guessed"
-    text, prompt = meaning.headline, waited and not _is_a_probe(child, step)
-    names_it = step.name != "python" and re.search(rf"\b(?:{re.escape(step.name)}|{step.pid})\b", text)
-    if names_it or (len(child.meaning.headline) >= QUOTED_CHARS and child.meaning.headline in meaning.message):
+    text, probe = meaning.headline, _is_a_probe(child, step)
+    if len(child.meaning.headline) >= QUOTED_CHARS and child.meaning.headline in meaning.message:
         return "stated" if meaning.role == "cause" and meaning.kind != "signal" else None
-    says_so = _GAVE_UP.search(text) or ((waited or companion) and _FAILED.search(text))
-    at_once = prompt and meaning.category is None and parent.what.chain
+    names_it = not probe and re.search(rf"\b(?:{re.escape(step.name)}|{step.pid})\b", text)
+    says_so = names_it or _GAVE_UP.search(text) or ((waited or companion) and _FAILED.search(text))
+    at_once = waited and not probe and meaning.category is None and parent.what.chain
     return "guessed" if at_once or (says_so and meaning.category in (None, BUG, CHILD)) else None
 
 
