@@ -34,7 +34,7 @@ def test_exit_statuses(status, name, meaning):
 
 def test_every_signal_has_the_name_that_the_kernel_gives_it():
     names = [exits.decode(-number).signal for number in range(1, signal.NSIG)]
-    assert names[:31] == [signal.Signals(number).name for number in range(1, 32)]
+    assert all(names[each - 1] == each.name for each in signal.Signals if each < 32)
     assert None not in names
 
 

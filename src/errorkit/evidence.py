@@ -151,6 +151,11 @@ class Process(NamedTuple):
     source: str | None = None
 
     @property
+    def inline(self) -> bool:
+        """Whether it is Python with no script, as in `python -c`."""
+        return self.name == "python" and self.arguments is not None
+
+    @property
     def key(self) -> Key:
         return self.host, self.pid
 

@@ -52,7 +52,7 @@ class Tree:
     def outlived(self, process: Process) -> bool:
         """Tell whether its parent then ran other Python code, which succeeded."""
         started, later = self._latest.get((process.parent_key, "succeeded"), (0, process))
-        another = later.name != process.name or later.name == "python"
+        another = later.name != process.name or later.inline
         return another and not self.is_companion(process) and started > (process.ended_ns or math.inf)
 
     def waited(self, process: Process, parent: Account) -> bool | None:

@@ -26,7 +26,8 @@ def blocks(log):
 
 
 def root(report):
-    return report.failed, report.root_cause and (report.root_cause.summary, report.root_cause.rank)
+    """An exit with no reason is shown with the line before it, which is no part of its fingerprint."""
+    return report.failed, report.fingerprint, report.root_cause and report.root_cause.rank
 
 
 @settings(max_examples=300)
@@ -61,7 +62,7 @@ def test_an_ignored_child_or_a_caught_exit_changes_neither(folder, caught, secon
         exit = What(chain=(Error("SystemExit", "no plugin is set up"),))
         evidence.accounts.append(account._replace(what=exit, afterwards=Afterwards(ignored=True)))
     else:
-        child = Process(parent.host, 1 << 30, parent.pid, "python", parent.rank, time - SECOND, time, time, None, 1)
+        child = Process(parent.host, 1 << 30, parent.pid, "python", parent.rank, None, time, time, None, 1)
         error = What(chain=(Error("ModuleNotFoundError", "No module named 'kernels'"),))
         evidence.processes.append(child._replace(arguments="probe"))
         evidence.accounts.append(account._replace(who=account.who._replace(pid=child.pid), what=error, ended="process"))

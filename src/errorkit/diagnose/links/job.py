@@ -29,10 +29,11 @@ class Job:
         self.caught = [each for each in self.causes if each.in_passing and each.what.chain]
 
         # The events of supervised processes, and those of them in which something went wrong.
-        self.placed = [(each, process) for each in events if tree.processes and (process := tree.process(each.who))]
+        seen = (each for each in events if tree.processes and not each.account.inferred)
+        self.placed = [(each, process) for each in seen if (process := tree.process(each.who))]
         ignored = (each for each in self.caught if each.account.afterwards and each.account.afterwards.ignored)
         harmless = {*self.stops, *self.stopped, *self.handled, *ignored}
-        self.failing = [pair for pair in self.placed if not (pair[0] in harmless or pair[0].account.inferred)]
+        self.failing = [pair for pair in self.placed if pair[0] not in harmless]
         # An exit is a failure of its own if nothing failed below it, and its rank lost no peer.
         above = {ancestor.key for _, process in self.placed for ancestor in tree.ancestors(process)}
         lost = {each.who.rank for each in self.fallout} - {None} if self.exits else set()

@@ -39,7 +39,7 @@ def parents(job: Job) -> Iterator[Link]:
 def _restates(parent: Event, child: Event, step: Process, job: Job) -> Basis | None:
     meaning, code, waited = parent.meaning, parent.what.exit_code, job.tree.waited(step, parent.account)
     companion = job.tree.is_companion(step)
-    if waited is False and step.name == "python" and not companion:  # A line of Python, tried and left behind.
+    if waited is False and step.inline and not companion:  # A line of Python, tried and left behind.
         return None
     if meaning.kind == "exit" and (parent.exit_code_only or not parent.what.chain):
         if code == step.exit_code:
@@ -62,7 +62,7 @@ def _restates(parent: Event, child: Event, step: Process, job: Job) -> Basis | N
 
 def _is_a_probe(child: Event, process: Process) -> bool:
     """Scripts try small things to see whether they work: a line of Python, or a program that only exits 1."""
-    return process.name == "python" or child.exit_code_only
+    return process.inline or child.exit_code_only
 
 
 def _survival(later: Event | None, child: Event, step: Process, job: Job) -> Basis | None:

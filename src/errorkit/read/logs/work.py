@@ -18,8 +18,8 @@ _PATTERNS: dict[Sign, str] = {
     "restart": r"setting omp_num_threads|will restart worker group|^##\[group\]run |\b(?:job|run) started\b",
     "retry": r"\b(?:retr(?:y\b|ying)|trying again|attempt #?\d|fall(?:ing|s)? ?back|skipp(?:ing|ed)|ignoring"
     r"|continuing|restarting|resum(?:ing|ed)|recover(?:ing|ed)|reconnect)|\(ignored\)$",
-    "trouble": r"error(?![ _]?(?:rate|=|:? \d+\.\d))|exception|fail|fatal|^critical|cannot|can't|could not"
-    r"|couldn't|unable|not found|no such|denied|invalid|missing|abort|killed|killing|unavailable|refused"
+    "trouble": r"error(?!\w*=|[ _]?(?:rate|=|:? \d+\.\d))|exception|(?<!\b0 )fail|fatal|^critical|cannot|can't"
+    r"|could not|couldn't|unable|not found|no such|denied|invalid|missing|abort|killed|killing|unavailable|refused"
     r"|http/[\d.]+\" [45]",
     "bar": r"\d%\||it/s\]|s/it\]",
     "progress": r"\b(?:step|epoch|iter|iteration|batch|loss|episode|round|shard|chunk)s?\b\W{0,4}\d|\d ?/ ?\d+\]"
