@@ -210,7 +210,7 @@ def many_ranks():
     for ranks in (10_000, 100_000):
         workloads.run_folder(f"run-{ranks}", ranks)
         explain = [ERRORKIT, "explain", f"run-{ranks}"]
-        times += best(1, command(*explain))
+        times += best(2, command(*explain))  # The first meets a disk that is still writing the folder.
     megabytes = peak_megabytes(*explain, "-o", "saved.json")
     explain[-1] = "saved.json"
     text = command(*explain)().stdout.decode()

@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import takewhile
 
 from ...evidence import Key, Process
 from ...rules import BUG, CHILD, MISSING
@@ -94,7 +95,7 @@ def later_step(job: Job) -> Iterator[Link]:
     last: dict[Key, tuple[int, Event]] = {}  # For each parent, the last of its steps to go wrong, and when it began.
     for each, process in job.failing:
         if each.meaning.role != "wrapper" and (process.arguments or not each.exit_code_only):
-            for step in (process, *tree.ancestors(process)):
+            for step in takewhile(lambda step: step.exit_code != 0, (process, *tree.ancestors(process))):
                 began = 0 if tree.is_companion(step) else tree.began.get(step.key, 0)
                 if began > last.get(step.parent_key, (0,))[0]:
                     last[step.parent_key] = began, each
