@@ -94,8 +94,9 @@ class Table:
 
     def _shell_of(self, parent: int, code: int | None) -> int:
         """`os.system` gives no pid. If no other source saw its shell, that gets a negative one, which reports hide."""
-        unclaimed = (each for each in self.processes.values() if each.reaped_ns is None and each.exit_code == code)
-        return next((each.pid for each in unclaimed if each.parent == parent), -len(self.processes) - 2)
+        unclaimed = (each for each in self.processes.values() if each.parent == parent and each.reaped_ns is None)
+        same = (each for each in unclaimed if each.exit_code == code or (each.exit_code, each.name) == (None, "sh"))
+        return next((each.pid for each in same), -len(self.processes) - 2)
 
     def _add_journal(self, pid: int, journal: Journal, context: object) -> None:
         who = journal.process

@@ -1,0 +1,3 @@
+import os
+
+assert not os.system("python step.py"), "the stage failed"
