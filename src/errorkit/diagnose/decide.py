@@ -53,7 +53,9 @@ def decide(job: Job) -> Verdict:
     choice = _UNPROVEN if doubted else _choice(root, causes, held)
     reasons = [choice, *dict.fromkeys(held[each].reason for each in rivals)][:3]
     alone = not (doubted or rivals) and all(each.alike == root.alike for each in causes)
-    return Verdict(root, roles, "high" if alone and _is_proven(root) else "medium", reasons, doubted)
+    # A log can only suggest that a kill came first. A supervisor saw that nothing in the job sent it.
+    sure = root.conclusive or (account.recorded and what.signal == "SIGKILL")
+    return Verdict(root, roles, "high" if alone and sure else "medium", reasons, doubted)
 
 
 def _holding(links: list[Link]) -> dict[Event, Link]:
@@ -86,11 +88,6 @@ def _is_a_rival(event: Event, root: Event) -> bool:
     if event.exit_code_only:
         return root.meaning.rule is None and event.who.any_rank not in (None, root.who.any_rank)
     return event.conclusive or (event.meaning.kind == "exception" and (event.account.recorded or not root.what.chain))
-
-
-def _is_proven(root: Event) -> bool:
-    """A log can only suggest that a kill came first. A supervisor saw that nothing in the job sent it."""
-    return root.conclusive or (root.account.recorded and root.what.signal == "SIGKILL")
 
 
 def _roles(job: Job, held: dict[Event, Link]) -> dict[Event, Role]:

@@ -45,7 +45,7 @@ class Classifier:
             meaning = self._of_one_error(what)
         if chain and meaning.kind == "exit" and what.exit_code is None:
             what = what._replace(exit_code=what.exit_argument)
-        if account.witness == "silence" and meaning.role != "cause":  # Its message quotes the fallout of its peers.
+        if account.inferred and meaning.role != "cause":  # Its message quotes the fallout of its peers.
             meaning = meaning._replace(rule=None, role="cause", category=None, likeness=(meaning.bug, meaning.bug))
         return Event(account, account.who, what, meaning)
 
@@ -71,9 +71,8 @@ class Classifier:
             what = what._replace(kind="timeout", message="exit status 124 is how `timeout` reports one")
         elif stop.meaning.role == "stopped":
             signal = exits.signal_name(_captured(stop.meaning).get("signal", "SIGINT"))
-            what = what._replace(
-                kind="cancelled", signal=signal, message=f"interrupted ({stop.meaning.type or signal})"
-            )
+            message = f"interrupted ({stop.meaning.type or signal})"
+            what = what._replace(kind="cancelled", signal=signal, message=message)
         return replace(self.event(stop.account._replace(who=stop.who, what=what)), alike=stop.alike)
 
     def _of_one_error(self, what: What) -> Meaning:

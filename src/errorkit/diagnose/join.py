@@ -33,15 +33,16 @@ def join(events: list[Event], classifier: Classifier) -> list[Event]:
 def _with_ranks(events: list[Event]) -> list[Event]:
     """Give a rank to the accounts that have only a pid, where one other process has both. Containers repeat pids."""
     unranked = [each for each in events if each.who.rank is None and each.who.pid is not None]
-    ranks: dict[object, set[int]] = defaultdict(set)
-    for who in (each.who for each in events if unranked):
+    wanted = {each.who.pid for each in unranked}
+    ranks: dict[object, set[int | None]] = defaultdict(set)
+    for who in (each.who for each in events if each.who.pid in wanted and each.who.rank is not None):
         for key in (who.pid, (who.host, who.pid)):
-            ranks[key].update(() if who.rank is None else [who.rank])
+            ranks[key].add(who.rank)
     ambiguous = set()
     for each in unranked:
         found = ranks[each.who.host, each.who.pid] or (set() if each.account.recorded else ranks[each.who.pid])
         if len(found) == 1:
-            each.who = each.who._replace(rank=min(found))
+            each.who = each.who._replace(rank=next(iter(found)))
         elif found and not each.what.chain:
             ambiguous.add(each)  # Whichever process it was about has an account already.
     return [each for each in events if each not in ambiguous]
@@ -72,17 +73,17 @@ def _copies(events: list[Event], classifier: Classifier) -> list[Event]:
     lines = {frame[1:3] for frames in {error.frames for error in records} for frame in frames}
     copies = set()
     for same in alike.values():
-        best = max(places := [_placement(each) for each in same])
-        worse = [each for each, place in zip(same, places, strict=True) if place[1:] < best[1:]]
-        keep = first([each for each in same if _placement(each) == best], -1) if worse else same[0]
+        places = {each: _placement(each) for each in same}
+        best = max(places.values())
+        worse = [each for each in same if places[each][1:] < best[1:]]
+        keep = first([each for each in same if places[each] == best], -1) if worse else same[0]
         for each in sorted(worse, key=_fullness, reverse=True):
             if each.who.pid in (None, keep.who.pid) and _same_process(keep, each):
                 copies.add(each)
                 _absorb(keep, each, classifier)
         # Processes write over each other's words, but such a traceback still ends where a recorded one does.
-        for each in (
-            same if names and keep.what.chain and not (keep.identifies_process or keep.account.recorded) else ()
-        ):
+        unnamed = keep.what.chain and not (keep.identifies_process or keep.account.recorded)
+        for each in same if names and unnamed else ():
             frames, name = each.meaning.frames, each.meaning.bug[0]
             if frames[-1][1:3] in lines if frames else any(known in name for known in names):
                 copies.add(each)

@@ -52,10 +52,11 @@ def _hung(stop: Account, tree: Tree) -> Account | None:
 def _before_a_crowd(error: Event, job: Job) -> Account | None:
     """Name the rank that left before all the others failed, in words that no rule knows."""
     noisy, when = _ranks([each for each in job.errors if each.alike == error.alike]), error.account.when
+    if len(noisy) < 2 or error.meaning.rule is not None:
+        return None
     quiet = [each for each in job.tree.ranks() if each.rank not in noisy]
     left = len(quiet) == 1 and quiet[0].exit_code == 0 and when and when.tick > (quiet[0].ended_ns or when.tick)
-    unknown = len(noisy) > 1 and error.meaning.rule is None
-    return _left_early(quiet, "its peers then all failed alike") if left and unknown else None
+    return _left_early(quiet, "its peers then all failed alike") if left else None
 
 
 def _observed(fallout: list[Event], job: Job) -> Account | None:

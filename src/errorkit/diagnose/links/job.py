@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from ...evidence import Evidence
+from ...rules import CONNECTION, WAIT
 from ...tree import Tree
 from ..events import Event
 
@@ -23,6 +24,7 @@ class Job:
             roles[role].append(each)
         self.stops, self.stopped, self.handled = roles["stop"], roles["stopped"], roles["handled"]
         self.causes, self.fallout, self.wrappers = roles["cause"], roles["fallout"], roles["wrapper"]
+        self.waits = [each for each in self.fallout if each.meaning.category in (CONNECTION, WAIT)]
         # The causes are exits with no reason, errors and signals that seem fatal, and what came in passing.
         self.exits = [each for each in self.causes if each.exit_code_only and not each.in_passing]
         self.errors = [each for each in self.causes if not (each.exit_code_only or each.in_passing)]

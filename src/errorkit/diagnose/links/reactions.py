@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from ...evidence import PROMPTLY_NS
-from ...rules import BUG, CHILD, COLLECTIVE, CONNECTION, MISSING, PEER, WAIT
+from ...rules import BUG, CHILD, COLLECTIVE, MISSING, PEER
 from ..events import Event, Link, Relation, earliest
 from ..join import deaths_and_reasons
 from .job import QUOTED_CHARS, Job, few
@@ -16,8 +16,7 @@ _ONLY_A_STATUS = "Only the end of a process was reported, and not its reason."
 
 def by_rule(job: Job) -> Iterator[Link]:
     """A rule says what its errors are. But the one wait among lost peers may have been for something outside."""
-    waits = [each for each in job.fallout if each.meaning.category in (CONNECTION, WAIT)]
-    lone = waits[0] if len(waits) == 1 and len({each.who.rank for each in job.fallout}) > 1 else None
+    lone = job.waits[0] if len(job.waits) == 1 and len({each.who.rank for each in job.fallout}) > 1 else None
     yield from (Link(each, "reacts_to", "stated", _A_REACTION) for each in job.fallout if each is not lone)
     if lone and (others := job.failures + job.stops):
         yield Link(lone, "reacts_to", "stated", _A_REACTION, others)
@@ -54,8 +53,8 @@ def quotes_another(job: Job) -> Iterator[Link]:
         elif (text if len(text) >= QUOTED_CHARS else f"{name}: {text}") in long.meaning.message:
             originals[long.alike] += [short] * (long_text != text or long.follows(short))
     for each in job.errors if originals else ():
-        if originals.get(each.alike):
-            yield Link(each, "restates", "stated", "One error repeats another's words.", originals[each.alike])
+        if others := originals.get(each.alike):
+            yield Link(each, "restates", "stated", "One error repeats another's words.", others)
 
 
 def about_a_child(job: Job) -> Iterator[Link]:
@@ -115,8 +114,11 @@ def exit_code_only(job: Job) -> Iterator[Link]:
         if each not in unnamed:
             if others := [error for error in errors if not (error.follows(each) or error.account.inferred)]:
                 yield Link(each, "restates", "guessed", "An exit with no reason of its own came after it.", others)
-        elif (others := anything + list(filter(each.follows, worded))) or not each.what.message:
-            yield Link(each, "restates", "stated", _ONLY_A_STATUS, others if each.what.message else ())
+        elif each.what.message:
+            for others in filter(None, (anything, list(filter(each.follows, worded)))):
+                yield Link(each, "restates", "stated", _ONLY_A_STATUS, others)
+        else:
+            yield Link(each, "restates", "stated", _ONLY_A_STATUS)
 
 
 HEURISTICS = by_rule, same_death, quotes_another, about_a_child, already_failing, crowd_after_a_death, exit_code_only

@@ -12,13 +12,13 @@ _TOLD = "Processes were told to stop, and nothing says why."
 def told_to_stop(job: Job) -> Iterator[Link]:
     """A process that its launcher signalled is no cause, and nor is one that had a stop signal after a failure."""
     yield from (Link(each, "stopped_by", "stated", _TOLD) for each in job.clean_ups)
-    failures, fallout = (few(job.failures), few(job.fallout + job.caught)) if job.stopped else ([], [])
-    for each in job.stopped:
+    yield from (Link(each, "stopped_by", "observed", _TOLD) for each in job.stopped if each.what.sender == "launcher")
+    rest, stops = [each for each in job.stopped if each.what.sender != "launcher"], few(job.stops)
+    failures, fallout = (few(job.failures), few(job.fallout + job.caught)) if rest else ([], [])
+    for each in rest:
         listed = not each.account.recorded and each.who.local_rank is not None  # By rank, in torchrun's summary.
         before = failures if each.what.sender == "outside" else failures + fallout
-        if each.what.sender == "launcher":
-            yield Link(each, "stopped_by", "observed", _TOLD)
-        elif others := [other for other in before if listed or not other.follows(each)] + few(job.stops):
+        if others := [other for other in before if listed or not other.follows(each)] + stops:
             yield Link(each, "stopped_by", "guessed", _TOLD, others)
     for each, process in job.failing:
         signalled = (above.stopped_ns for above in (process, *job.tree.ancestors(process)) if above.stopped_ns)

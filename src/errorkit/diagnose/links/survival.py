@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ...evidence import AT_WORK, PROMPTLY_NS, Afterwards
-from ...rules import CONNECTION, WAIT
 from ..events import Basis, Event, Link
 from .job import Job, few
 
@@ -28,8 +27,7 @@ def job_succeeded(job: Job) -> Iterator[Link]:
 def work_followed(job: Job) -> Iterator[Link]:
     """An error was survived if the lines after it say so, or show more work."""
     errors = few([each for each in job.errors if each.conclusive]) + few(job.stops)
-    waits = [each for each in job.fallout if each.meaning.category in (CONNECTION, WAIT)]
-    losses = few(job.wrappers + waits + job.stops)
+    losses = few(job.wrappers + job.waits + job.stops)
     for each in job.events:
         after, ended = each.account.afterwards, each.account.ended
         if after is None or after == _NOTHING:

@@ -32,7 +32,7 @@ _TITLE = Format(
 MARKERS = _TITLE.markers
 
 _FRAME = re.compile(r"  (?P<file>\S+):(?P<line>\d{1,9}) in (?P<function>\S+)(?: +(?P<code>.+))?$")
-_WHY = re.compile(r"^  Why {6}\S", re.MULTILINE)
+_WHY = re.compile(r"^  Why {6}\S")
 _HEADING = re.compile(
     r"(?:Other causes|Fallout|Restated by|Handled|Earlier attempts|Notes|Processes)(?: \(.* more with -v\))?$"
     r"|(?:Cause|Fallout|Wrapper|Stopped|Handled): (?:rank )?\d"
