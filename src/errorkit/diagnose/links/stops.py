@@ -15,11 +15,13 @@ def told_to_stop(job: Job) -> Iterator[Link]:
     yield from (Link(each, "stopped_by", "observed", _TOLD) for each in job.stopped if each.what.sender == "launcher")
     rest, stops = [each for each in job.stopped if each.what.sender != "launcher"], few(job.stops)
     failures, fallout = (few(job.failures), few(job.fallout + job.caught)) if rest else ([], [])
+    gave_up = few([each for each in job.wrappers if each.account.recorded]) if rest else []
     for each in rest:
         listed = not each.account.recorded and each.who.local_rank is not None  # By rank, in torchrun's summary.
         before = failures if each.what.sender == "outside" else failures + fallout
         if others := [other for other in before if listed or not other.follows(each)] + stops:
-            yield Link(each, "stopped_by", "guessed", _TOLD, others)
+            # A parent that had already given up is cleaning up, even if the failure looks survived.
+            yield Link(each, "stopped_by", "guessed", _TOLD, others + list(filter(each.follows, gave_up)))
     for each, process in job.failing:
         signalled = (above.stopped_ns for above in (process, *job.tree.ancestors(process)) if above.stopped_ns)
         # It may have been failing already: a core takes time to write, and `finally` time to run.

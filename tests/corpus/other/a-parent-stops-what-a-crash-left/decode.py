@@ -1,0 +1,4 @@
+import ctypes
+
+open("started", "w").close()
+ctypes.string_at(0)
