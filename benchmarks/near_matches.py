@@ -6,7 +6,8 @@ import time
 
 from errorkit.diagnose import diagnose
 from errorkit.read.logs.catalogue import catalogue
-from errorkit.read.logs.reader import read_log
+from errorkit.read.logs.decode import Source
+from errorkit.read.logs.reader import Log
 from errorkit.redact import printable, redact
 from errorkit.render import render
 from errorkit.rules import RULES
@@ -32,7 +33,8 @@ def near_matches():
 def seconds(lead, filler, length):
     text = lead + filler * (length // len(filler)) + "!"
     began = time.process_time()
-    evidence, _ = read_log(io.BytesIO(f"calm\n{text}\nKilled\n".replace("\x1b", "^[").encode()), "job.log")
+    log = f"calm\n{text}\nKilled\n".replace("\x1b", "^[").encode()
+    evidence, _ = Log().read(Source(io.BytesIO(log)), "job.log").finish()
     render(diagnose(evidence), "markdown")
     printable(redact(text))
     return time.process_time() - began

@@ -89,7 +89,7 @@ def test_json_past_the_limit_is_refused(monkeypatch):
         (b"", "is empty"),
         (bytes(range(256)) * 99, "is a binary"),
         (bytes(999), "is a binary"),
-        (b"\x1f\x8bnot", "is a damaged gzip"),
+        (b"\x1f\x8bnot", "is a damaged archive"),
     ],
 )
 def test_a_bad_log_gets_one_clear_line(data, words):
@@ -103,7 +103,7 @@ def test_nothing_to_read():
     for paths, words in [
         ((), "at least one path"),
         (("empty",), "No error file or log is in empty"),
-        (("a", "b"), "a does not exist. So it is with 1 more"),
+        (("a", "b"), "a does not exist. 1 more could not be read"),
     ]:
         with pytest.raises(ValueError, match=words):
             errorkit.explain(*paths)
@@ -141,6 +141,38 @@ def test_a_folder_full_of_traps():
     assert ["32 folders deep" in note for note in report.notes] == [True]
     with pytest.raises(ValueError, match=r"socket\.log cannot be read"):
         errorkit.explain("job/socket.log")
+
+
+def test_a_file_that_could_be_a_log_and_was_not_read_is_noted():
+    write("job/rank0.log", "step 1\ndone\n")
+    write("job/settings.yaml", "lr: 1")
+    write("job/solver.listing", traceback_text("KeyError: 1"))
+    Path("job/rank1.log.gz").write_bytes(b"\x1f\x8bnot")
+    report = errorkit.explain("job")
+    assert (report.failed, report.confidence) == (False, "medium")
+    assert report.notes == (
+        "job/rank1.log.gz is a damaged archive.",
+        "What could be a log was not read: job/solver.listing. Name a file to have it read.",
+    )
+
+
+@pytest.mark.parametrize(
+    ("older", "failed"), [("job.log.1", False), ("job.log-20260101", False), ("job.log.0", True), ("job.log.7", True)]
+)
+def test_work_counts_in_the_next_part_of_a_rotated_log_but_not_in_another_ranks(older, failed):
+    write(f"job/{older}", "step 1\n" + traceback_text("OSError: flaky", "fetch"))
+    write("job/job.log", "step 2\nstep 3\nstep 4\n")
+    report = errorkit.explain("job")
+    assert (report.failed, report.groups[0].example.source) == (failed, f"job/{older}:2")
+
+
+def test_a_traceback_that_rotation_cut_in_two_is_read_whole():
+    head, _, rest = traceback_text("KeyError: 1", "<module>", "load").partition("\n")
+    write("job.log.2", "step 1\n")
+    write("job.log.1", f"step 2\n{head}\n")
+    write("job.log", rest)
+    root = errorkit.explain("job.log", "job.log.1", "job.log.2").root_cause
+    assert (root.summary, root.source, len(root.frames)) == ("KeyError: 1", "job.log.1:2", 2)
 
 
 def test_a_folder_that_cannot_be_listed_is_noted(monkeypatch):

@@ -1,12 +1,15 @@
 """Large logs, and the limits on them."""
 
+import bz2
 import gzip
 import itertools
+import lzma
 import re
 import sys
 from pathlib import Path
 
 import pytest
+from xopen import zstd
 
 import errorkit
 from errorkit import limits
@@ -95,17 +98,36 @@ def test_in_a_crowd_past_the_limit_the_rare_error_is_kept(monkeypatch):
     assert explain_log("".join([*crowd[:250], FAILURE, *crowd[250:]])).root_cause.summary == "KeyError: 1"
 
 
-def test_a_decompression_bomb_is_cut(monkeypatch):
+ARCHIVES = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "zst": zstd.compress}
+
+
+@pytest.mark.parametrize("suffix", ARCHIVES)
+def test_an_archive_in_a_folder_is_read_and_so_is_one_under_any_name(suffix):
+    Path("logs").mkdir()
+    for name in (f"logs/job.log.{suffix}", "download"):
+        Path(name).write_bytes(ARCHIVES[suffix](FAILURE.encode()))
+    assert {errorkit.explain(path).root_cause.summary for path in ("logs", "download")} == {"KeyError: 1"}
+
+
+def test_a_plain_log_that_is_named_as_an_archive_is_read():
+    Path("job.log.gz").write_text(FAILURE)
+    assert errorkit.explain("job.log.gz").root_cause.summary == "KeyError: 1"
+
+
+@pytest.mark.parametrize("suffix", ARCHIVES)
+def test_a_decompression_bomb_is_cut(monkeypatch, suffix):
     monkeypatch.setattr(limits, "EXPANSION_FLOOR", limits.MIB)
-    Path("job.gz").write_bytes(gzip.compress(FAILURE.encode() + b"\n" * 50 * limits.MIB))
-    report = errorkit.explain("job.gz")
-    assert (report.failed, report.notes) == (True, ("job.gz was cut, since it unpacks to over 500 times its size.",))
+    Path("job").write_bytes(ARCHIVES[suffix](FAILURE.encode() + b"\n" * 20 * limits.MIB))
+    report = errorkit.explain("job")
+    assert (report.failed, report.notes) == (True, ("job was cut, since it unpacks to over 500 times its size.",))
 
 
-def test_a_gzip_file_that_is_cut_short_is_read_up_to_there():
-    Path("job.gz").write_bytes(gzip.compress((FAILURE + WORK).encode())[:-500])
-    report = errorkit.explain("job.gz")
-    assert (report.failed, "damaged gzip" in report.notes[0]) == (True, True)
+@pytest.mark.parametrize("suffix", ARCHIVES)
+def test_an_archive_that_is_cut_short_is_read_up_to_there(suffix):
+    lines = "".join(f"step {number}\n" for number in range(100_000))  # More than one of bzip2's blocks.
+    Path("job").write_bytes(ARCHIVES[suffix]((FAILURE + lines).encode())[:-100])
+    report = errorkit.explain("job")
+    assert (report.failed, "damaged archive" in report.notes[0]) == (True, True)
 
 
 def test_no_pattern_runs_away_on_a_long_near_match():

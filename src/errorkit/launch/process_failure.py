@@ -16,7 +16,8 @@ from ..evidence import Account, Afterwards, Evidence, Instant, Sender, What, Who
 from ..read import errorfile, jsonfile
 from ..read.folders import neighbours
 from ..read.journal import read_journal
-from ..read.logs.reader import read_log
+from ..read.logs.decode import Source
+from ..read.logs.reader import Log
 from ..read.logs.work import last_words
 
 NOT_AVAILABLE = "<N/A>"
@@ -129,7 +130,7 @@ class ProcessFailure:
     def _read_log(self, path: str) -> None:
         try:
             with open(path, "rb") as file:
-                log, tail = read_log(file, path)
+                log, tail = Log().read(Source(file), path).finish()
         except OSError as problem:
             self._evidence.notes.append(jsonfile.complaint(path, problem))
         except ValueError:  # It printed nothing.

@@ -2,16 +2,24 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from .. import limits
 from .journal import SUFFIX
 from .jsonfile import complaint
 from .runs.node import RECORD, is_node
 
-_LOG_NAME = re.compile(
-    r"(?i)(?:\.(?:log|out|err|txt|stdout|stderr|[oe]\d+)|log\.(?:jsonl|ndjson)|^[^.]+)(?:[.-][\d-]+)?(?:\.gz)?$"
+_PART = r"(?:[.-][\d-]+)?(?:\.(?:gz|bz2|xz|zst))?$"
+_LOG = r"log|(?:std)?(?:out|err)|output|error|[oe]\d+|OU|ER"
+_LOG_NAME = re.compile(rf"(?i)(?:\.(?:{_LOG})|log\.(?:jsonl|ndjson)){_PART}")
+_TEXT_NAME = re.compile(rf"(?i)(?:\.txt|^[^.]+){_PART}")
+# What is plainly code, data or settings. Any other file that is passed over could be a log.
+_NO_LOG = re.compile(
+    r"(?i)\.(?:py[cio]?|ipynb|[bc]?a?sh|sbatch|slurm|pbs|[rmcho]|jl|cc|[ch]pp|cu|f\d*|java|jar|go|rs|js|smk|nf|so|a"
+    r"|md|rst|tex|html?|css|xml|ya?ml|toml|ini|cfg|conf|config|lock|pid|[ct]sv|npy|npz|pkl|pickle|parquet|h5|hdf5|nc"
+    rf"|pth?|ckpt|safetensors|bin|onnx|db|sqlite|png|jpe?g|gif|svg|pdf|wav|mp[34]){_PART}|tfevents"
 )
+_ROTATED = re.compile(r"(?P<log>.+)[.-](?:(?P<date>\d{4}-?\d\d-?\d\d[\d_-]*)|(?P<age>\d{1,3}))(?:\.[a-z2]{2,3})?")
 _NOT_A_JOBS = {"__pycache__", "node_modules", "site-packages"}
 
 
@@ -20,6 +28,7 @@ class Finder:
         self.folders: list[str] = []  # All that were searched.
         self.nodes: set[str] = set()  # Those of supervisors, which are read whole, and not searched.
         self._problems = problems
+        self._unread: list[str] = []
         self._seen: set[tuple[int, int]] = set()
         self._listings: dict[str, dict[str, list[str]]] = {}
 
@@ -29,6 +38,12 @@ class Finder:
         if folder not in self._listings:
             self._listings[folder] = neighbours(folder)
         return self._listings[folder].get(name, [])
+
+    def unread(self) -> list[str]:
+        """Return a note on the files that were passed over for their names, and could be logs."""
+        names, more = ", ".join(self._unread[:3]), len(self._unread) - 3
+        names += f" and {more:,} more" if more > 0 else ""
+        return [f"What could be a log was not read: {names}. Name a file to have it read."] if names else []
 
     def within(self, folder: str, depth: int = 0) -> Iterator[str]:
         try:
@@ -55,8 +70,31 @@ class Finder:
                 self._problems.append(f"{entry.path} is over {limits.FOLDER_DEPTH} folders deep, and was not read.")
             elif is_folder:
                 yield from self.within(entry.path, depth + 1)
-            elif is_file and (entry.name.endswith((".json", SUFFIX)) or _LOG_NAME.search(entry.name)):
+            elif is_file and (entry.name.endswith((".json", SUFFIX)) or _may_be_text(entry.name)):
                 yield entry.path
+            elif is_file and not _NO_LOG.search(entry.name):
+                self._unread.append(entry.path)
+
+
+def is_named_as_a_log(path: str) -> bool:
+    return bool(_LOG_NAME.search(path)) and os.path.basename(path) != "a.out"
+
+
+def _may_be_text(name: str) -> bool:
+    return bool(_LOG_NAME.search(name) or _TEXT_NAME.search(name))
+
+
+def rotations(paths: Collection[str]) -> dict[str, list[str]]:
+    """Map each log that was rotated to its older parts, the oldest first. Numbers that begin at 0 are ranks."""
+    parts: dict[str, list[re.Match[str]]] = {}
+    for part in filter(None, map(_ROTATED.fullmatch, paths)):
+        if part["log"] in paths:
+            parts.setdefault(part["log"], []).append(part)
+    return {
+        log: [part[0] for part in sorted(older, key=lambda part: (part["date"] or "", -int(part["age"] or 0)))]
+        for log, older in parts.items()
+        if all(part["date"] or 0 < int(part["age"]) <= len(older) for part in older)
+    }
 
 
 def neighbours(folder: str) -> dict[str, list[str]]:

@@ -7,6 +7,7 @@ from typing import Any
 import orjson
 
 from .. import limits
+from .encoding import text_of
 
 
 def load(path: str) -> Any:
@@ -24,11 +25,7 @@ def loads(data: bytes) -> Any:
     except ValueError:
         pass
     # orjson refuses a BOM, UTF-16, NaN, lone surrogates and raw control characters.
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-    text = text.strip("\0\x1a\ufeff \t\r\n")
+    text = text_of(data).strip("\x1a \t\r\n")
     if not text:
         raise ValueError("is empty")
     try:

@@ -12,13 +12,15 @@ from ..evidence import Account, Evidence, Instant
 from ..model import Report
 from ..rules import Rule
 from . import errorfile, jsonfile, saved, torchrun
-from .folders import Finder
+from .encoding import text_of
+from .folders import Finder, is_named_as_a_log, rotations
 from .journal import SUFFIX, read_journal
-from .logs.reader import read_log
+from .logs.decode import Source
+from .logs.reader import Log
 from .logs.work import final_trouble
 from .runs import read_runs
 
-_OURS = re.compile(rb'^\{\s*"(?:message|schema)"|"extraInfo"')
+_OURS = re.compile(r'^\{\s*"(?:message|schema)"|"extraInfo"')
 _JSON_LINES = re.compile(rb"\{.*\}\r?\n\s*\{")
 _STDIN = "standard input"
 _FIRST_READ = 64 * limits.KIB
@@ -30,8 +32,7 @@ def read_paths(paths: Sequence[str], rules: Sequence[Rule], progress: Callable[[
     Raises ValueError, with one line for a user, if nothing could be read.
     """
     reader = _Reader(rules, progress)
-    for path in dict.fromkeys(paths):
-        reader.read_argument(path)
+    reader.read(paths)
     reader.count_empty_attempts()
     if reader.reports and len(paths) == 1:
         return reader.reports[0]
@@ -42,8 +43,9 @@ def read_paths(paths: Sequence[str], rules: Sequence[Rule], progress: Callable[[
         parts += filter(None, [read_runs(sorted(nodes), rules, reader.problems)])
     if reader.reports:
         reader.problems.append("A saved report can only be explained by itself, and was left out.")
+    reader.problems += reader.finder.unread()
     if not parts:
-        more = f" So it is with {len(reader.problems) - 1} more." if len(reader.problems) > 1 else ""
+        more = f" {len(reader.problems) - 1:,} more could not be read." if len(reader.problems) > 1 else ""
         raise ValueError(
             reader.problems[0] + more if reader.problems else f"No error file or log is in {', '.join(paths)}."
         )
@@ -69,33 +71,30 @@ def _with_ages(accounts: list[Account], logs: list[str]) -> list[Account]:
     return accounts
 
 
-class _Replay:
-    """A stream, with the bytes that were read to tell what it is put back."""
-
-    def __init__(self, head: bytes, rest: IO[bytes]) -> None:
-        self._head, self._rest = head, rest
-
-    def read(self, size: int) -> bytes:
-        head, self._head = self._head[:size], self._head[size:]
-        return head + self._rest.read(size - len(head)) if len(head) < size else head
-
-
 class _Reader:
     def __init__(self, rules: Sequence[Rule], progress: Callable[[int], None]) -> None:
         self._rules, self._progress = rules, progress
         self.logs: Evidence | None = None
+        self._log: Log | None = None  # The one whose parts are being read.
         self.log_paths: list[str] = []
         self.agents: dict[str, torchrun.Agent] = {}
         self.reports: list[Report] = []
         self.problems: list[str] = []
         self.finder = Finder(self.problems)
 
-    def read_argument(self, path: str) -> None:
-        is_folder = path != "-" and os.path.isdir(path)
-        if not is_folder:
-            self._attempt(path, named=True)
-        for file in self.finder.within(path) if is_folder else self.finder.beside(path):
-            self._attempt(file, named=False)
+    def read(self, arguments: Sequence[str]) -> None:
+        files: dict[str, bool] = {}  # Whether each was named.
+        for path in arguments:
+            is_folder = path != "-" and os.path.isdir(path)
+            files |= {} if is_folder else {path: True}
+            for file in self.finder.within(path) if is_folder else self.finder.beside(path):
+                files.setdefault(file, False)
+        rotated = rotations(files)
+        older = {part for parts in rotated.values() for part in parts}
+        for path in (each for each in files if each not in older):
+            for part in (*rotated.get(path, ()), path):
+                self._attempt(part, files[part])
+            self._end_log(files[path])
 
     def count_empty_attempts(self) -> None:
         """An attempt of torchrun's that left no file is still the latest."""
@@ -128,10 +127,10 @@ class _Reader:
             self._read_stream(file, path, named)
 
     def _read_stream(self, file: IO[bytes], path: str, named: bool) -> None:
-        """Tell JSON from a log. In a folder, a file that is neither is nothing to remark on."""
+        """Tell JSON from a log. In a folder, a file that is neither gets a note only if its name promised one."""
         data = file.read(_FIRST_READ)
         must_be_json = path.endswith((".json", ".JSON"))
-        if must_be_json or _start(data).startswith(b"{"):
+        if must_be_json or _start(data).startswith("{"):
             # Data sets and JSON lines can be huge, and only a record or a report is worth reading whole.
             if len(data) == _FIRST_READ and _OURS.search(_start(data)) and not _JSON_LINES.match(data):
                 data += file.read(limits.JSON_BYTES + 1 - len(data))
@@ -143,15 +142,16 @@ class _Reader:
                     raise ValueError("is JSON, but is neither an error file nor a report")
             except ValueError:
                 if must_be_json and not _JSON_LINES.match(data):
-                    if named or "error" in os.path.basename(path) or _start(data).startswith(b'{"message"'):
+                    if named or "error" in os.path.basename(path) or _start(data).startswith('{"message"'):
                         raise
                     return
         # A log can begin with a hole, where it was truncated under its writer. With no such name, this is data.
-        if named or data.strip(b"\0") or path.endswith((".log", ".out", ".err")):
+        if named or data.strip(b"\0") or is_named_as_a_log(path):
             try:
-                self._read_log(_Replay(data, file), path, named)
-            except ValueError:
-                if named:
+                self._log = self._log or Log(self._rules)
+                self._log.read(Source(file, data, self._progress), path)
+            except ValueError as problem:
+                if named or (is_named_as_a_log(path) and str(problem) != "is empty"):
                     raise
 
     def _read_json(self, data: Any, path: str, named: bool) -> bool:
@@ -180,9 +180,12 @@ class _Reader:
             return self.logs
         return self.agents.setdefault(run or "", torchrun.Agent(run or "")).attempt(attempt or 0)
 
-    def _read_log(self, file: Any, path: str, named: bool) -> None:
+    def _end_log(self, named: bool) -> None:
+        log, self._log = self._log, None
+        if log is None or not (path := log.path):
+            return
         where = torchrun.place(path)
-        evidence, tail = read_log(file, path, self._rules, where[2] if where else None, self._progress)
+        evidence, tail = log.finish(where[2] if where else None)
         if named and not evidence.accounts and (trouble := final_trouble(tail)):
             evidence.notes.append(f'{path} ends in what may be an error, in no known form: "{trouble}".')
         self._home(path, None, None).add(evidence)
@@ -196,6 +199,5 @@ def _under_agent(account: Account, folder: str, local_rank: int | None) -> Accou
     return account._replace(who=who, when=when)
 
 
-def _start(data: bytes) -> bytes:
-    """Return the first of a file's text, near enough, whatever its encoding."""
-    return data[:4096].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
+def _start(data: bytes) -> str:
+    return text_of(data[:4096]).lstrip()

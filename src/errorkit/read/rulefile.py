@@ -7,6 +7,7 @@ from typing import get_args
 
 from ..model import Role
 from ..rules import Rule
+from .encoding import text_of
 
 _FIELDS = [field.name for field in dataclasses.fields(Rule)]
 
@@ -21,7 +22,7 @@ def read_rules(path: str) -> list[Rule]:
     try:
         with open(path, "rb") as file:
             data = file.read()
-        tables = tomllib.loads(data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"))
+        tables = tomllib.loads(text_of(data))
         entries = tables.pop("rule", None)
         if tables or not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
             raise ValueError("expected only [[rule]] tables")

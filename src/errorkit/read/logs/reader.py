@@ -1,7 +1,6 @@
 """Hand each line of a log to the parser that knows it."""
 
 from collections.abc import Callable, Sequence
-from typing import IO
 
 from ... import limits
 from ...evidence import Evidence
@@ -10,6 +9,7 @@ from ...rules import Rule
 from . import accounts, launchers, native
 from .catalogue import Catalogue, catalogue
 from .collection import Collection
+from .decode import Source
 from .formats import Block
 from .lines import Lines
 from .prefixes import Line, Origin
@@ -25,21 +25,33 @@ from .work import sign_of
 _FOLLOW = 40  # Lines that are read after a failure, to see whether work goes on.
 
 
-def read_log(
-    file: IO[bytes],
-    path: str,
-    rules: Sequence[Rule] = (),
-    local_rank: int | None = None,
-    progress: Callable[[int], None] = lambda size: None,
-) -> tuple[Evidence, tuple[str, ...]]:
-    """Return what a log shows, and its last lines. Raises ValueError if it is empty or binary."""
-    reader = _Reader(catalogue(tuple(rules)))
-    scan(file, reader.catalogue.markers, reader, progress)
-    evidence = accounts.evidence(reader.finish(), path, local_rank)
-    evidence.notes += [f"{path} {note}." for note in reader.notes]
-    tail = tuple(reader.surroundings.recent)
-    evidence.success = any(sign_of(line) == "success" for line in tail[-3:])
-    return evidence, tail
+class Log:
+    """One log, which may have been rotated into several files."""
+
+    def __init__(self, rules: Sequence[Rule] = ()) -> None:
+        self._reader = _Reader(catalogue(tuple(rules)))
+        self._notes: list[str] = []
+        self.path = ""  # Of the last part that was read.
+
+    def read(self, source: Source, path: str) -> "Log":
+        """Read the next part. Raises ValueError if it is empty or binary."""
+        self._reader.begin_file(path)
+        self._notes += [f"{path} {note}." for note in scan(source, self._reader.catalogue.markers, self._reader)]
+        self.path = path
+        return self
+
+    def finish(self, local_rank: int | None = None) -> tuple[Evidence, tuple[str, ...]]:
+        """Return what the log shows, and its last lines. `local_rank` is who wrote it, if its place says so."""
+        reader = self._reader
+        evidence = accounts.evidence(reader.finish(), self.path, local_rank)
+        evidence.notes += self._notes
+        if dropped := reader.collection.dropped:
+            evidence.notes.append(
+                f"{self.path} holds more errors than are kept, so {dropped:,} of the commonest were cut."
+            )
+        tail = tuple(reader.surroundings.recent)
+        evidence.success = any(sign_of(line) == "success" for line in tail[-3:])
+        return evidence, tail
 
 
 def read_text(text: str) -> list[tuple[Error, ...]]:
@@ -65,13 +77,16 @@ class _Stream:
 class _Reader:
     def __init__(self, catalogue: Catalogue) -> None:
         self.catalogue, self.surroundings, self._lines = catalogue, Surroundings(), Lines()
-        self.notes: list[str] = []
+        self._path, self._lines_before = "", 0  # The file that is being read, and the lines of those before it.
         self._streams: dict[Origin, _Stream] = {}
         self.collection = Collection()
         self._repeats = Repeats(self._parse, self._passed)
         self._stream_limit = limits.STREAMS
         self._number = 1
         self._follow_until = OPENING_LINES  # The first lines are read to learn how a run begins.
+
+    def begin_file(self, path: str) -> None:
+        self._path, self._lines_before = path, self._number - 1
 
     @property
     def idle(self) -> bool:
@@ -85,7 +100,7 @@ class _Reader:
         return self._repeats.read(chunk, start)
 
     def _parse(self, raw: bytes) -> Tracebacks:
-        self.read_line(_decode(raw))
+        self.read_line(raw.decode(errors="replace"))
         self._number += raw.endswith(b"\n")
         return self._streams[self._line.origin].tracebacks
 
@@ -131,8 +146,6 @@ class _Reader:
                 self._end_report(stream.report, stream)
             stream.tracebacks.abandon()
         del self._streams, self._repeats  # They refer back to this reader, and the collector may be off.
-        if dropped := self.collection.dropped:
-            self.notes.append(f"holds more errors than are kept, so {dropped:,} of the commonest were cut")
         return self.collection.sightings
 
     def _new_stream(self, origin: Origin) -> _Stream:
@@ -171,17 +184,11 @@ class _Reader:
 
     def _begin(self) -> Sighting:
         line = self._line
-        sighting = Sighting(self._number, line.origin, line.origin, [], time=line.time, speaker=line.speaker)
+        source = f"{self._path}:{self._number - self._lines_before}"
+        sighting = Sighting(self._number, source, line.origin, line.origin, [], time=line.time, speaker=line.speaker)
         self.surroundings.introduce(sighting, line)
         return sighting
 
     def _found(self, sighting: Sighting) -> None:
         self.collection.add(sighting)
         self.surroundings.follow(sighting)
-
-
-def _decode(raw: bytes) -> str:
-    try:
-        return raw.decode()
-    except UnicodeDecodeError:  # If no part of it is UTF-8, it is more likely Windows' encoding than damage.
-        return raw.decode("cp1252" if raw.decode("utf-8", "ignore").isascii() else "utf-8", "replace")

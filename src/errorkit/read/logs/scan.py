@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import IO, Any, Protocol
+from typing import Any, Protocol
 
 from ... import limits
 from . import decode
@@ -15,8 +15,6 @@ _WORTH_HYPERSCAN = 2 * limits.MIB  # Below this, importing it takes longer than 
 
 
 class Listener(Protocol):
-    notes: list[str]
-
     @property
     def idle(self) -> bool:
         """Whether lines may be skipped until the next marker."""
@@ -27,11 +25,12 @@ class Listener(Protocol):
         """Read at least one line from `start`, and return where reading stopped."""
 
 
-def scan(file: IO[bytes], markers: tuple[bytes, ...], listener: Listener, progress: Callable[[int], None]) -> None:
-    """Feed `listener` from `file`. Raises ValueError if that is empty or is not text."""
+def scan(source: decode.Source, markers: tuple[bytes, ...], listener: Listener) -> list[str]:
+    """Feed `listener` from `source`, and return notes on it. Raises ValueError if it is empty or is not text."""
+    notes: list[str] = []
     total = calm = 0
     held = b""  # A chunk with no marker. Its last lines are read only if a marker or the log's end comes next.
-    for chunk in _whole_lines(decode.blocks(file, listener.notes, progress), markers, listener.notes):
+    for chunk in _whole_lines(decode.blocks(source, notes), markers, notes):
         total += len(chunk)
         fast = _hyperscan(markers) if total > _WORTH_HYPERSCAN else None
         find = functools.partial(fast, memoryview(chunk)) if fast else _plain_finder(chunk, markers)
@@ -44,6 +43,7 @@ def scan(file: IO[bytes], markers: tuple[bytes, ...], listener: Listener, progre
             _feed(listener, chunk, None if calm else find)
             held = b""
     _feed(listener, held, None)
+    return notes
 
 
 def _feed(listener: Listener, chunk: bytes, find: Callable[[int], int] | None) -> None:

@@ -36,6 +36,7 @@ class Draft:
 @dataclass(slots=True)
 class Sighting:
     number: int  # Of its first line.
+    source: str
     stream: Origin
     origin: Origin  # Who failed. A launcher's line is about someone else.
     errors: list[Draft]
@@ -95,7 +96,7 @@ class Sighting:
             Who(origin.rank, origin.local_rank, origin.host, origin.pid, self.thread),
             What(self.kind, () if detail else chain, self.exit_code, self.signal, message, frames, sender),
             Instant(path, REPORTED_AT_EXIT if self.reported_at_exit else (self.number << 24) + place),
-            f"{path}:{self.number}",
+            self.source,
             ended,
             afterwards=afterwards,
             logged_at=self.time,

@@ -8,7 +8,8 @@ from ...evidence import Account, Afterwards, Evidence, Instant, Process, Sender,
 from ...rules import Rule
 from ..jsonfile import integer, text
 from ..logs.accounts import logged_before
-from ..logs.reader import read_log
+from ..logs.decode import Source
+from ..logs.reader import Log
 from ..logs.work import last_words, points_back
 from .node import Node, ProcessFiles
 from .processes import Table
@@ -48,7 +49,7 @@ class NodeReader:
         try:
             if os.path.isfile(path):
                 with open(path, "rb") as file:
-                    log, self.tail = read_log(file, path, rules)
+                    log, self.tail = Log(rules).read(Source(file), path).finish()
                 return log
         except (OSError, ValueError):  # The job printed nothing, or nothing that is text.
             pass
