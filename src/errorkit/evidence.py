@@ -110,6 +110,7 @@ class Account(NamedTuple):
     output: tuple[str, ...] = ()  # The lines before it.
     unsure: bool = False  # Its witness could not tell whether it was fatal, or was the cause.
     inference: str = ""  # If nobody saw it happen, why it is thought to have.
+    task: str | None = None  # The step of a workflow, as in "rule align".
     age: float = 0.0  # Seconds by which its file is older than the newest log that was read with it.
 
     @property
@@ -120,6 +121,11 @@ class Account(NamedTuple):
     @property
     def inferred(self) -> bool:
         return self.witness == "silence"
+
+    @property
+    def guessed(self) -> bool:
+        """Whether it is only lines of a log that look like a fatal message."""
+        return self.unsure and self.ended is None
 
     @property
     def work_followed(self) -> bool:

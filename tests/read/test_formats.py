@@ -2,14 +2,14 @@
 
 import pytest
 
-from errorkit.read.logs import launchers, native, reports, runtimes, scripts
+from errorkit.read.logs import launchers, native, reports, runtimes, schedulers, scripts, workflows
 from errorkit.read.logs.catalogue import catalogue
 from errorkit.read.logs.lines import Lines
 from errorkit.render import wording
 from support import PEER_LOST, TIMED_OUT, explain_log, functions, traceback_text
 
 FORMATS = (*launchers.FORMATS, *native.FORMATS, *runtimes.FORMATS, runtimes.EXCEPTION, *scripts.FORMATS)
-FORMATS += (reports.VERDICT, *native.BY_LEVEL.values())
+FORMATS += (*schedulers.FORMATS, *workflows.FORMATS, reports.VERDICT, *native.BY_LEVEL.values())
 
 
 @pytest.mark.parametrize("format", FORMATS, ids=lambda format: format.markers[0])
@@ -115,9 +115,9 @@ CASES = {
         {"kind": "signal", "signal": "SIGSEGV"},
     ),
     "a child's last words": (
-        "the index is for another model\n"
+        "cannot use an index of another model\n"
         + traceback_text("subprocess.CalledProcessError: Command 'x' returned non-zero exit status 1."),
-        {"summary": "Exited with status 1: the index is for another model"},
+        {"summary": "cannot use an index of another model"},
     ),
     "open mpi 5": (
         "prterun noticed that process rank 3 with PID 0 on node n2 exited on\nsignal 11 (Segmentation fault).\n",
@@ -212,7 +212,7 @@ CASES = {
     ),
     "rustc": (
         "error[E0308]: mismatched types\n --> m.rs:1:25\nerror: aborting due to 1 previous error\nmake: *** [all] Error 1\n",
-        {"summary": "Exited with status 1: error[E0308]: mismatched types"},
+        {"summary": "error[E0308]: mismatched types"},
     ),
     "a linker, in gh's view of a run": (
         "".join(
@@ -231,7 +231,7 @@ CASES = {
         "error: bad input\napplication called MPI_Abort(MPI_COMM_WORLD, 1) - process 2\n"
         + STEP.format("")
         + "srun: error: n1: tasks 0-3: Killed\n",
-        {"summary": "Exited: error: bad input", "rank": 2},
+        {"summary": "error: bad input", "rank": 2},
     ),
     "ctrl-c": (
         traceback_text("KeyboardInterrupt") + traceback_text(PEER_LOST),

@@ -37,9 +37,9 @@ def test_healthy(log):
 
 
 def test_a_log_that_ends_in_trouble_of_no_known_form_says_so():
-    report = explain_log(WORK + "solver failed to converge\n")
+    report = explain_log(WORK + "the mesh is missing\n")
     assert (report.failed, report.confidence) == (False, "medium")
-    assert report.notes == ('job.log ends in what may be an error, in no known form: "solver failed to converge".',)
+    assert report.notes == ('job.log ends in what may be an error, in no known form: "the mesh is missing".',)
 
 
 NOT_WORK = [

@@ -61,6 +61,9 @@ def _weigh(evidence: Evidence, tree: Tree, classifier: Classifier) -> Verdict:
                 if each.what.kind == "hang" or (each.who.pid == pid if rank is None else each.who.rank == rank):
                     verdict.roles.pop(each, None)
     root, roles = verdict.root, verdict.roles
+    for each in job.caught:  # Lines that only looked like a fatal message are no error that the job handled.
+        if each.account.guessed and roles.get(each) == "handled":
+            del roles[each]
     if root and root.is_stop:
         roles[stop := classifier.as_stop(root)] = roles.pop(root)
         return verdict._replace(root=stop)

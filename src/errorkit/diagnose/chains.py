@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from itertools import takewhile
 
 from ..model import Error, Frame
-from ..rules import CONTROL_FLOW, Rule
+from ..rules import Rule
+from ..rules.rule import CONTROL_FLOW
 
 # With no source to go by, these are taken for accidents, and other types for a `raise`.
 _ACCIDENTS = ("AttributeError", "IndexError", "KeyError", "NameError", "TypeError", "UnboundLocalError")

@@ -131,4 +131,6 @@ def _healthy(job: Job, held: dict[Event, Link]) -> Verdict:
     evidence, guessed = job.evidence, any(link.basis == "guessed" for link in held.values())
     sure = None not in evidence.statuses if evidence.statuses else evidence.success and not (guessed or evidence.notes)
     reason = "No error in this evidence ended the job." if held or evidence.earlier else "No error is in this evidence."
+    if not (evidence.statuses or evidence.success or evidence.state == "finished"):
+        reason += " But the log just stops: the job may still be running, or may have been killed without a word."
     return Verdict(None, dict.fromkeys(job.events, "handled"), "high" if sure else "medium", [reason])

@@ -8,6 +8,7 @@ from typing import get_args
 from .. import limits, redact
 from ..model import Error, Failure, Frame, Group, Role, headline
 from ..tree import Tree
+from .details import detail
 from .events import Event, first
 
 _ROLES = get_args(Role)
@@ -37,11 +38,15 @@ class Describer:
             text = f"{host}, {text}"
         name = meaning.type if meaning.kind == "exception" else event.what.title(meaning.kind)
         summary = self._one_line(": ".join(filter(None, (name, text))) or "Failed, with no message")
-        if (because := meaning.because) and (not because.message or headline(because.message) not in text):
+        if below := self._one_line(detail(meaning.message)):
+            room = max(limits.SUMMARY_CHARS // 2, limits.SUMMARY_CHARS - len(below) - 3)
+            summary = f"{limits.cut(summary, room)} - {below}"
+        elif (because := meaning.because) and (not because.message or headline(because.message) not in text):
             older = self._one_line(": ".join(filter(None, (because.type, headline(because.message)))))
             if (room := limits.SUMMARY_CHARS - len(summary) - 13) >= 40:
                 summary += f" (caused by {limits.cut(older, room)})"
-        return limits.cut(summary, limits.SUMMARY_CHARS)
+        task = f" (in {limits.cut(self._one_line(event.account.task), 80)})" if event.account.task else ""
+        return limits.cut(summary, limits.SUMMARY_CHARS - len(task)) + task
 
     def _one_line(self, text: str) -> str:
         return " ".join(redact.printable(" ".join(self.text(text).split())).split())

@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 from .. import exits
 from ..evidence import STOP_KINDS, Account, What, Who
 from ..model import Error, Frame, Kind, Role
-from ..rules import INTERRUPT, PREEMPTED, Rule
+from ..rules import Rule
+from ..rules.rule import INTERRUPT, PREEMPTED
 
 Basis = Literal["observed", "stated", "guessed"]  # By a process or a supervisor; in a tool's words; by a heuristic.
 Relation = Literal["survived", "stopped_by", "restates", "reacts_to"]

@@ -2,7 +2,7 @@
 
 from ..evidence import Evidence
 from ..model import Attempt, Role
-from ..rules import HARDWARE
+from ..rules.rule import HARDWARE
 from .events import Event
 
 

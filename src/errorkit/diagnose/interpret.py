@@ -7,8 +7,10 @@ from dataclasses import replace
 from .. import exits
 from ..evidence import Account, What
 from ..model import TITLES, Error, Frame, Kind, Role, headline, own_frame, zeroed
-from ..rules import BUG, CHILD, CONTROL_FLOW, MEMORY_KILL, MISSING, RULES, Rule
+from ..rules import RULES, Rule
+from ..rules.rule import BUG, CHILD, CONTROL_FLOW, MEMORY_KILL, MISSING, WAIT
 from . import chains
+from .details import detail
 from .events import Event, Meaning, Signature
 
 _MATCHED_CHARS = 1000
@@ -71,32 +73,36 @@ class Classifier:
             what = what._replace(kind="timeout", message="exit status 124 is how `timeout` reports one")
         elif stop.meaning.role == "stopped":
             signal = exits.signal_name(_captured(stop.meaning).get("signal", "SIGINT"))
-            message = f"interrupted ({stop.meaning.type or signal})"
+            message = f"interrupted ({stop.meaning.type if stop.meaning.type == 'KeyboardInterrupt' else signal})"
             what = what._replace(kind="cancelled", signal=signal, message=message)
         return replace(self.event(stop.account._replace(who=stop.who, what=what)), alike=stop.alike)
 
     def _of_one_error(self, what: What) -> Meaning:
         """A crowd's errors differ only in the numbers of their messages."""
         type, message, frames, *_ = what.chain[0]
-        key = type, zeroed(message), frames, what.signal
+        key = type, message if message.startswith("NVRM") else zeroed(message), frames, what.signal
         if key not in self._errors:  # Only the last few are kept, since a log can hold a million distinct errors.
             self._errors = dict([*self._errors.items(), (key, self._of_chain(what))][-8:])
         like = self._errors[key]
         return Meaning(like.kind, type, message, headline(message), *like[4:])
 
-    def _rule(self, text: str, *roles: Role) -> Rule | None:
+    def _rule(self, text: str, *roles: Role, below: str = "") -> Rule | None:
         if own := next((rule for rule in self._own if re.search(rule.pattern, text)), None):
             return own
-        key = zeroed(text), roles
+        rule = self._built_in(_shortened(below), ("cause", "fallout")) if below else None
+        return rule if rule and rule.category not in (BUG, MISSING, CONTROL_FLOW, WAIT) else self._built_in(text, roles)
+
+    def _built_in(self, text: str, roles: tuple[Role, ...]) -> Rule | None:
+        key = text if "NVRM: Xid" in text else zeroed(text).decode(), roles
         if key not in self._rules:
-            plain = key[0].decode()
-            matching = (rule for rule in RULES if re.search(rule.pattern, plain))
+            matching = (rule for rule in RULES if re.search(rule.pattern, key[0]))
             self._rules[key] = next((rule for rule in matching if not roles or rule.role in roles), None)
         return self._rules[key]
 
     def _rule_of(self, error: Error) -> Rule | None:
         place = "".join(f"\nat {each.file} in {each.function}: {each.code or ''}"[:500] for each in error.frames[-1:])
-        return self._rule(": ".join(filter(None, (error.type, _shortened(headline(error.message))))) + place)
+        text = ": ".join(filter(None, (error.type, _shortened(headline(error.message)))))
+        return self._rule(text + place, below=detail(error.message))
 
     def _of_chain(self, what: What) -> Meaning:
         chain = what.chain

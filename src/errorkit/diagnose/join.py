@@ -12,7 +12,7 @@ from ..tree import Tree
 from .events import Event, earliest, first
 from .interpret import Classifier
 
-_SHARED = ("logged_at", "context", "devices", "afterwards")
+_SHARED = ("logged_at", "context", "devices", "afterwards", "task")
 _FIRST_TO_EXIT = "The other errors are fallout. This one names no rank, and is taken for that of the first to exit."
 _RECENT = 8  # Accounts of one process that a new one is compared with.
 

@@ -4,8 +4,9 @@ from collections import defaultdict
 
 from ..evidence import Account, Process, What, Who
 from ..model import Frame, own_frame
-from ..rules import COLLECTIVE, PEER, WAIT
+from ..rules.rule import COLLECTIVE, PEER, WAIT
 from ..tree import Tree
+from . import culprits
 from .events import Event, first
 from .links.job import Job
 
@@ -24,7 +25,9 @@ def infer(job: Job, root: Event, doubted: bool) -> Account | None:
         return None
     if blamed and (root.identifies_process or not fallout):
         return _before_a_crowd(root, job)
-    return _observed(fallout, job) or (None if blamed or stops else _unheard(fallout, job))
+    if found := _observed(fallout, job):
+        return found
+    return None if blamed else culprits.named(fallout) or (None if stops else _unheard(fallout, job))
 
 
 def _hung(stop: Account, tree: Tree) -> Account | None:

@@ -16,6 +16,7 @@ from ..evidence import Account, Afterwards, Evidence, Instant, Sender, What, Who
 from ..read import errorfile, jsonfile
 from ..read.folders import neighbours
 from ..read.journal import read_journal
+from ..read.logs.accounts import take_fatal_message
 from ..read.logs.decode import Source
 from ..read.logs.reader import Log
 from ..read.logs.work import last_words
@@ -48,6 +49,7 @@ class ProcessFailure:
         self._evidence = Evidence()
         self._time_ns: int | None = None
         self._unreadable = ""
+        self._last_words = ""
         self._output: tuple[str, ...] = ()
         self.error_file_data, self.message, self.timestamp = {"message": "<NONE>"}, "", int(time.time())
         path = os.fspath(self.error_file or "")
@@ -136,6 +138,7 @@ class ProcessFailure:
         except ValueError:  # It printed nothing.
             pass
         else:
+            self._last_words = last_words(tail, take_fatal_message(log))
             self._evidence.accounts += log.accounts
             self._evidence.notes += log.notes
             self._output = tail
@@ -146,13 +149,13 @@ class ProcessFailure:
         sender: Sender | None = None
         if self.stopped is not None and named not in _FAULTS:
             sender = "launcher" if self.stopped else "outside"
-        words = last_words(self._output, ()) if named in (None, "SIGABRT") else ""
+        words = self._last_words if named in (None, "SIGABRT") else ""
         what = What("signal" if named else "exit", (), self.exitcode, named, words, sender=sender)
         who = Who(rank, self.local_rank, self.host or _this_host(), self.pid)
         return Account("launcher", who, what, ended="process", output=self._output)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update({"_last_words": last_words(state["_output"])}, **state)
         if not isinstance(old := state["_evidence"], Evidence):
             self._evidence = Evidence([_pickled_account(**each) for each in old.failures], notes=old.notes)
 

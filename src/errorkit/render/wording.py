@@ -15,6 +15,7 @@ HEADINGS: dict[Role, str] = {
     "wrapper": "Restated by",
     "handled": "Handled",
 }
+_OPEN_ENDS = {"running": " so far: the job is still running", "unknown": " so far: nothing shows that the job finished"}
 
 
 def one_line(text: object) -> str:
@@ -73,7 +74,9 @@ def subject(failure: Failure) -> str:
 def title(report: Report) -> str:
     root = report.root_cause
     if root is None:
-        return "No failure" + (" so far: the job is still running" if report.state == "running" else "")
+        return "No failure" + _OPEN_ENDS.get(report.state, "") * (
+            report.state == "running" or report.confidence != "high"
+        )
     if root.role != "cause":
         return "Root cause: not in this evidence"
     return ": ".join(filter(None, ("Root cause" + ("" if report.confidence == "high" else " (likely)"), subject(root))))
@@ -83,7 +86,7 @@ def verdict(report: Report) -> str:
     """The whole report in one line, for the end of a log."""
     root = report.root_cause
     if root is None:
-        return "errorkit: no failure"
+        return f"errorkit: n{title(report)[1:]}"
     name = "root cause" if report.confidence == "high" else "likely root cause"
     if root.role != "cause":
         name = "cause not found, first seen"

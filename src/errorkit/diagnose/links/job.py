@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from ...evidence import Evidence
-from ...rules import CONNECTION, WAIT
+from ...rules.rule import CONNECTION, WAIT
 from ...tree import Tree
 from ..events import Event
 

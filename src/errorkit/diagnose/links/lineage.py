@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from ...evidence import Key, Process
-from ...rules import BUG, CHILD, MISSING
+from ...rules.rule import BUG, CHILD, MISSING
 from ..events import Basis, Event, Link
 from .job import QUOTED_CHARS, Job
 

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from ...evidence import PROMPTLY_NS
-from ...rules import BUG, CHILD, COLLECTIVE, MISSING, PEER
+from ...rules.rule import BUG, CHILD, COLLECTIVE, MISSING, PEER
 from ..events import Event, Link, Relation, earliest
 from ..join import deaths_and_reasons
 from .job import QUOTED_CHARS, Job, few

@@ -6,6 +6,8 @@ from ..events import Event, Link, earliest, first
 from .job import Job, few
 
 _LEAD_NS = 2 * 10**7  # The job may have had a signal, and reacted to it, this long before its supervisor did.
+_WARNINGS = ("SIGUSR1", "SIGUSR2", "SIGXCPU")
+_CRASHES = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL")
 _TOLD = "Processes were told to stop, and nothing says why."
 
 
@@ -40,13 +42,30 @@ def after_a_stop(job: Job) -> Iterator[Link]:
             yield Link(each, "stopped_by", "stated" if stop.has_known_reason else "guessed", reason, [stop])
 
 
+def part_of_a_stop(job: Job) -> Iterator[Link]:
+    """A scheduler's warning signal is logged ahead of its stop, and so is an error within a handler of Ctrl-C."""
+    known = [each for each in job.stops if each.has_known_reason]
+    raised = [each for each in job.stops if each.what.chain and each.what.chain[-1].explicit]
+    handlers = {frame[:2] for each in raised for frame in each.meaning.frames[-1:]}
+    for each in job.causes if known or handlers else ():
+        if known and each.meaning.signal in _WARNINGS:
+            yield Link(each, "stopped_by", "stated", _TOLD, known)
+        elif each.account.ended is None and any(frame[:2] in handlers for frame in each.meaning.frames[1:]):
+            yield Link(each, "stopped_by", "stated", _TOLD, raised)
+
+
 def killed_in_clean_up(job: Job) -> Iterator[Link]:
     """A launcher that has named a failed rank goes on to kill the rest. torchrun's summary is in no such order."""
     named = [each for each in job.exits if each.who.rank is not None and each.who.pid and not each.account.recorded]
     killers = few(job.clean_ups + named)
-    for each in job.errors if killers else ():
-        if each.only_killed and each.who.local_rank is None and any(map(each.follows, killers)):
-            yield Link(each, "stopped_by", "stated", _TOLD)
+    listed = [each for each in job.errors if each.account.ended == "job" and each.who.pid and each.who.rank is not None]
+    crashed = [each for each in listed if each.what.signal in _CRASHES]
+    for each in job.errors if killers or crashed else ():
+        if each.only_killed and each.who.local_rank is None:
+            if any(map(each.follows, killers)):
+                yield Link(each, "stopped_by", "stated", _TOLD)
+            elif crashed and each.account.ended == "job" and each.who.pid:  # Intel MPI lists them all, by rank.
+                yield Link(each, "stopped_by", "stated", _TOLD, crashed)
 
 
 def stop_after_a_failure(job: Job) -> Iterator[Link]:
@@ -70,4 +89,4 @@ def one_stop(job: Job) -> Iterator[Link]:
         yield Link(each, "restates" if again else "reacts_to", "stated", _TOLD, telling)
 
 
-HEURISTICS = told_to_stop, after_a_stop, killed_in_clean_up, stop_after_a_failure, one_stop
+HEURISTICS = told_to_stop, after_a_stop, part_of_a_stop, killed_in_clean_up, stop_after_a_failure, one_stop

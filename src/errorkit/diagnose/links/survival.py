@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ...evidence import AT_WORK, PROMPTLY_NS, Afterwards
-from ..events import Basis, Event, Link
+from ...rules.rule import MISSING
+from ..events import Basis, Event, Link, earliest
 from .job import Job, few
 
 _LONG_AFTER = 20  # Lines of progress.
@@ -56,10 +57,23 @@ def _survival(event: Event, after: Afterwards) -> Basis | None:
     if event.in_passing and not event.what.chain:
         return "observed" if anywhere.anything or anywhere.progress else None
     if ended:
-        return "guessed" if event.account.work_followed else None
+        return ("observed" if after.restarted else "guessed") if event.account.work_followed else None
     if own.progress >= AT_WORK:
         return "observed"
     return "guessed" if after.retry or went_on or (event.in_passing and anywhere.progress >= 1) else None
+
+
+def ran_again(job: Job) -> Iterator[Link]:
+    """With no launcher in view, a script that dies, and after other output dies again, was run twice."""
+    if len(job.errors) < len(job.events) - len(job.caught) or any(each.identifies_process for each in job.errors):
+        return
+    deaths = [each for each in job.errors if each.account.witness == "log" and each.account.ended == "process"]
+    for last in earliest((each for each in deaths if each.meaning.frames), -1)[:_ROUTINE]:
+        for each in deaths:
+            same_script = each.meaning.frames and each.meaning.frames[0].file == last.meaning.frames[0].file
+            apart = (each.account.afterwards or _NOTHING).own.anything and last.follows(each)
+            if same_script and apart and each.alike != last.alike and last.meaning.category != MISSING:
+                yield Link(each, "survived", "guessed", "The script seemed to be run again after an error.", [last])
 
 
 def routine_error(job: Job) -> Iterator[Link]:
@@ -98,4 +112,4 @@ def earlier_run(job: Job) -> Iterator[Link]:
             yield Link(each, "survived", "guessed", "An older file was taken to be from an earlier run.", newer)
 
 
-HEURISTICS = job_succeeded, work_followed, routine_error, only_in_passing, side_thread, earlier_run
+HEURISTICS = job_succeeded, work_followed, ran_again, routine_error, only_in_passing, side_thread, earlier_run

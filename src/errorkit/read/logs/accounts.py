@@ -32,12 +32,22 @@ def _attempt(sightings: list[Sighting], path: str, local_rank: int | None) -> Ev
             later[stream], anywhere = later.get(stream, _NO_WORK).plus(work), anywhere.plus(work)
         restarted |= each.restart is not None
         afterwards = _NOTHING
-        if later or restarted or each.retry or each.ignored:
-            afterwards = Afterwards(later.get(each.stream, _NO_WORK), anywhere, each.retry, each.ignored, restarted)
+        retry = each.retry or (each.retry_before and each.ended is None)
+        guessed = each.unsure and each.ended is None  # For the very reason that no work followed it.
+        if not guessed and (later or restarted or retry or each.ignored):
+            afterwards = Afterwards(later.get(each.stream, _NO_WORK), anywhere, retry, each.ignored, restarted)
         result.accounts += [each.freeze(path, origin, afterwards, place) for origin in reversed(subjects.of(each))]
     result.accounts.reverse()
-    result.accounts += logged_before(result.accounts)
+    if logged := logged_before(result.accounts):  # They include any fatal message.
+        result.accounts = [each for each in result.accounts if not each.guessed] + logged
     return result
+
+
+def take_fatal_message(log: Evidence) -> str:
+    """Remove the guess at a fatal message, and return it. Where the exits were seen, it is only their last words."""
+    guesses = [each.what.chain[-1].message for each in log.accounts if each.guessed and each.what.chain]
+    log.accounts = [each for each in log.accounts if not (each.guessed and each.what.chain)]
+    return guesses[-1] if guesses else ""
 
 
 def logged_before(accounts: list[Account]) -> list[Account]:

@@ -4,10 +4,11 @@ import functools
 import re
 
 from ...rules import RULES, Rule
-from . import launchers, native, pytest, python, reports, runtimes, scripts, work
+from . import launchers, native, pytest, python, reports, runtimes, schedulers, scripts, steps, work, workflows
 from .formats import Format
 
-_FORMATS = (reports.VERDICT, *launchers.FORMATS, *native.FORMATS, *runtimes.FORMATS)
+_WRITERS = launchers, schedulers, workflows, native, runtimes
+_FORMATS = (reports.VERDICT, *(format for module in _WRITERS for format in module.FORMATS))
 # Too common to scan for. Where they matter, another marker is near, or the log ends.
 _UNSCANNED = {"time: ", "time : ", " failed", " error", "ERROR ", "Quit", "Interrupt", "corrupted ", " line "}
 
@@ -18,7 +19,7 @@ class Catalogue:
         formats = (*theirs, *_FORMATS, *ours, runtimes.EXCEPTION, *scripts.FORMATS)
         self._by_marker = [(marker, format) for format in formats for marker in format.markers]
         words = {marker for marker, _ in self._by_marker} - _UNSCANNED
-        words.update(python.MARKERS, pytest.MARKERS, reports.MARKERS, work.MARKERS)
+        words.update(python.MARKERS, pytest.MARKERS, reports.MARKERS, steps.MARKERS, work.MARKERS)
         words.update(*(each.markers for each in native.BY_LEVEL.values()))
         self.markers = tuple(sorted(word.encode() for word in words))
 

@@ -3,17 +3,18 @@
 Patterns pass on what they find through the names of their groups:
 
     type, message            the error; `rest` continues the message, and `summary` is a summary of errorkit's
+    below                    a line under the message's first. If it ends in a colon, so is the next
     caused                   the type of an older error, which the lines after it are about
     function, file, line     a frame; without `function`, they complete the last one
     own, other               the frames that follow are, or are not, those of the thread that failed
     code, status, signal     an exit code, a raw wait status, and a signal's number, name or description
-    unsure                   its writer was not sure of it
+    unsure, ignored          its writer was not sure of it; it cannot have changed the outcome
     rank, local_rank, tasks, host, pid, thread, time
 """
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from ... import exits, limits
 from ...evidence import Extent, Sender, Witness
@@ -43,6 +44,7 @@ class Format:
     signal: str | None = None
     about_others: bool = False  # The line's prefix names a launcher, and not the process that failed.
     reported_at_exit: bool = False
+    quotes_output: bool = False  # The indented lines after it are a copy of what a task printed.
     innermost_first: bool = True  # The order of its frames, and of its errors.
     patience: int = 4  # Lines that may come between two of its own.
     example: str
@@ -56,15 +58,20 @@ class Format:
         return [re.compile(pattern) for pattern in self.more]
 
 
+Notice = partial(Format, kind="exit", ended="job", about_others=True)
+
+
 class Block:
     """One message in a format, while its lines arrive."""
 
     def __init__(self, format: Format, match: re.Match[str], sighting: Sighting) -> None:
         self.format, self.sighting = format, sighting
         self.patience = format.patience if format.more else 0
-        self._own_frames = True
+        self._own_frames, self._awaits_line = True, False
         self._filled: set[str] = set()
-        sighting.errors = [Draft(format.type, format.message.format_map(match.groupdict()))]
+        found = match.groupdict()
+        signal = exits.signal_name(found.get("signal") or "")
+        sighting.errors = [Draft(format.type, format.message.format_map(found | {"signal": signal}))]
         for name in ("kind", "witness", "ended", "sender", "signal", "innermost_first", "reported_at_exit"):
             setattr(sighting, name, getattr(format, name))
         if format.about_others:
@@ -73,6 +80,9 @@ class Block:
 
     def read(self, text: str) -> bool:
         """Take `text` if it adds something."""
+        if self._awaits_line:
+            self._awaits_line = False
+            return self.sighting.errors[-1].extend(f"\n{text}")
         for pattern in self.format.more_patterns if self.patience > 0 else ():
             if (match := pattern.search(text)) and self._fill(match):
                 self.patience = self.format.patience
@@ -93,9 +103,8 @@ class Block:
             return True
         if "rest" in found:
             draft = sighting.errors[-1]
-            is_open = self._own_frames and not draft.frames and len(draft.message) < limits.STATEMENT_CHARS
-            draft.message += f" {found['rest']}" if is_open else ""
-            return is_open
+            return self._own_frames and not draft.frames and draft.extend(f" {found['rest']}")
+        below = found.pop("below", "")
         is_frame = "function" in found or "file" in found
         if is_frame and self._own_frames:
             self._add_frame(sighting.errors[-1], found)
@@ -103,7 +112,9 @@ class Block:
         self._filled |= new
         for name in sorted(new):
             self._set(name, found[name])
-        return is_frame or bool(new)
+        if below:
+            self._awaits_line = sighting.errors[-1].extend(f"\n{below}") and below.endswith(":")
+        return is_frame or bool(new or below)
 
     @staticmethod
     def _add_frame(draft: Draft, found: dict[str, str]) -> None:
@@ -128,8 +139,8 @@ class Block:
                 sighting.origin = sighting.origin._replace(**{name: int(value[:9])})  # type: ignore[arg-type]
         elif name == "host":
             sighting.origin = sighting.origin._replace(host=value)
-        elif name == "unsure":
-            sighting.unsure = True
+        elif name in ("unsure", "ignored"):
+            setattr(sighting, name, True)
         elif name == "tasks":
             sighting.more_tasks = value
         elif name in ("thread", "time"):

@@ -3,6 +3,7 @@
 from functools import partial
 
 from ...exits import DESCRIPTION_PATTERN as SIGNAL
+from ...rules.causes import HARDWARE_XIDS
 from .formats import Format
 
 _BACKTRACE = (
@@ -11,12 +12,13 @@ _BACKTRACE = (
     r"^#\d+ +0x[0-9a-f]+ in (?P<function>[^\s(]+)(?:.* (?P<file>[^\s:]+):(?P<line>\d+))?",  # gdb, ASan and gfortran
     r"^(?:\[bt\] \(\d+\)|\[ ?\d+\])? ?(?P<file>[^\s(]+)\((?P<function>[^\s(+]+)?.*\) ?\[0x[0-9a-f]+\]",  # backtrace(3)
 )
+NCCL_DETAIL = r"^(?P<below>nccl\w+Error: .*|Last error:.*)"
 
 FORMATS = (
     Format(
         markers=("terminate called after",),
         first=r"terminate called after throwing an instance of '(?P<type>[^']+)'",
-        more=(r"^what\(\):\s*(?P<message>.*)", *_BACKTRACE),
+        more=(r"^what\(\):\s*(?P<message>.*)", NCCL_DETAIL, *_BACKTRACE),
         signal="SIGABRT",
         example="terminate called after throwing an instance of 'std::runtime_error'\n  what():  boom",
     ),
@@ -44,7 +46,7 @@ FORMATS = (
     Format(
         markers=("watchdog thread terminated",),
         first=r"^(?:.{0,100}?Rank (?P<rank>\d+)\])?.{0,40}? watchdog thread terminated with exception: (?P<message>.+)",
-        more=_BACKTRACE,
+        more=(NCCL_DETAIL, *_BACKTRACE),
         signal="SIGABRT",
         example="[PG 0 Rank 7] Process group watchdog thread terminated with exception: CUDA error: misaligned address",
     ),
@@ -115,9 +117,34 @@ FORMATS = (
         example="n1:20:22 [0] misc/shmutils.cc:88 NCCL WARN Error: failed to extend /dev/shm/nccl-WU, error: No space left on device",
     ),
     Format(
-        markers=("NVRM: Xid",),
-        first=r"(?P<message>NVRM: Xid .*)",
+        markers=("NET/IB",),  # Only the host whose port failed says this. Its peers see their sends time out.
+        first=r"^(?:(?P<host>[\w.-]+):(?P<pid>\d+):\d+ )?.{0,200}?"
+        r"(?P<message>NET/IB ?:.{0,80}(?:event.{0,20}port error|async fatal event|catastrophic error).*)",
+        example="n1:20:22 [0] transport/net_ib.cc:203 NCCL WARN NET/IB : mlx5_3:1 Got async event : port error",
+    ),
+    Format(
+        markers=("NVRM: Xid",),  # It is copied from the kernel's log once the job is over.
+        first=rf"(?P<message>NVRM: Xid \S+ (?:{HARDWARE_XIDS}), pid=(?P<pid>\d+).*)",
+        reported_at_exit=True,
         example="[812.3] NVRM: Xid (PCI:0000:b9:00): 79, pid=41, GPU has fallen off the bus.",
+    ),
+    Format(
+        markers=("NVRM: Xid",),
+        first=rf"(?P<message>NVRM: Xid \S+ (?:{HARDWARE_XIDS}),.*)",
+        example="[812.3] NVRM: Xid (PCI:0000:b9:00): 48, An uncorrectable double bit error (DBE) has been detected",
+    ),
+    Format(
+        markers=("NVRM: Xid",),
+        first=r"(?P<message>NVRM: Xid \S+ (?!(?:45|63|92),).*)",  # Those three tell of clean-up or of a repair.
+        ended=None,  # The application's own error says more.
+        example="[812.3] NVRM: Xid (PCI:0000:b9:00): 13, pid=41, Graphics Exception",
+    ),
+    Format(
+        markers=("by GPU node-", "by agent node-", "aborting with error"),  # ROCm's runtime
+        first=r"(?P<message>(?:Memory access fault|HW Exception|Memory critical error) by \w+ node-.*"
+        r"|Queue \S+ aborting with error.*)",
+        signal="SIGABRT",
+        example="Memory access fault by GPU node-1 (Agent handle: 0x55d0) on address 0x7f12. Reason: Unknown.",
     ),
     Format(
         markers=("ut of memory: Kill",),

@@ -44,6 +44,7 @@ _HEADING = re.compile(
     r"|(?P<ignored>Exception ignored|Error in atexit\.|--- Logging error ---|Error in sys\.excepthook)"
 )
 _ENDS_MESSAGE = re.compile(r"\s*(?:\+-|===|```|[\w.]*RemoteTraceback:$)")
+_INTRODUCES = re.compile(r'(?::|"""|:\n-{20,}(?:\n\w+)?)$')  # papermill puts a rule and a name after the colon.
 _SPAWNED = re.compile(r"-- Process (\d{1,9}) terminated with the following error:")
 _TOP_LEVEL = (None, "<module>", "_run_module_as_main", "_bootstrap")
 _PATIENCE = 50  # Lines of other output that may fall within a traceback.
@@ -137,8 +138,9 @@ class Tracebacks:
             if not (draft.message or text.startswith(": ")):
                 self._in_message = False
                 return False
-            self._in_message = len(draft.message) < limits.STATEMENT_CHARS and draft.message.count("\n") < 20
-            draft.message += "\n" + (text if draft.message else text.removeprefix(": "))
+            # Past the limit, only indentation shows that a line is still part of it.
+            kept = draft.extend("\n" + (text if draft.message else text.removeprefix(": ")))
+            self._in_message = kept or text.startswith((" ", "\t"))
         return self._in_message
 
     def abandon(self) -> None:
@@ -151,7 +153,7 @@ class Tracebacks:
     def _introduces_more(self, frames_follow: bool = False) -> bool:
         message = self.last.errors[-1 - self._outer].message if self.last else ""
         # Ray quotes frames with no header, after a line that names the task.
-        return message.endswith((":", '"""')) or message == " " or (frames_follow and "ray::" in message)
+        return bool(_INTRODUCES.search(message[-200:])) or message == " " or (frames_follow and "ray::" in message)
 
     def _begin(self, header: re.Match[str] | None, words: str = "") -> None:
         if self._open and header and not self._style:

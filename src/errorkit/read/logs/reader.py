@@ -10,6 +10,7 @@ from . import accounts, launchers, native
 from .catalogue import Catalogue, catalogue
 from .collection import Collection
 from .decode import Source
+from .ending import Ending
 from .formats import Block
 from .lines import Lines
 from .prefixes import Line, Origin
@@ -18,11 +19,13 @@ from .python import Tracebacks
 from .repeats import Repeats
 from .reports import PrintedReport
 from .scan import scan
-from .sighting import Sighting
+from .sighting import Draft, Sighting
+from .steps import Steps
 from .surroundings import OPENING_LINES, Surroundings
-from .work import sign_of
+from .work import PROGRESS, SchedulerReport, sign_of
 
 _FOLLOW = 40  # Lines that are read after a failure, to see whether work goes on.
+_SEARCHED_BYTES = 4 * limits.MIB  # Of the lines beyond those, in all, that are searched for progress.
 
 
 class Log:
@@ -43,15 +46,16 @@ class Log:
     def finish(self, local_rank: int | None = None) -> tuple[Evidence, tuple[str, ...]]:
         """Return what the log shows, and its last lines. `local_rank` is who wrote it, if its place says so."""
         reader = self._reader
-        evidence = accounts.evidence(reader.finish(), self.path, local_rank)
+        evidence = accounts.evidence(reader.with_fatal_message(reader.finish()), self.path, local_rank)
         evidence.notes += self._notes
         if dropped := reader.collection.dropped:
             evidence.notes.append(
                 f"{self.path} holds more errors than are kept, so {dropped:,} of the commonest were cut."
             )
-        tail = tuple(reader.surroundings.recent)
-        evidence.success = any(sign_of(line) == "success" for line in tail[-3:])
-        return evidence, tail
+        evidence.success = reader.ending.success()
+        if evidence.success or reader.ending.closed():
+            evidence.state = "finished"
+        return evidence, tuple(reader.surroundings.recent)
 
 
 def read_text(text: str) -> list[tuple[Error, ...]]:
@@ -77,22 +81,32 @@ class _Stream:
 class _Reader:
     def __init__(self, catalogue: Catalogue) -> None:
         self.catalogue, self.surroundings, self._lines = catalogue, Surroundings(), Lines()
-        self._path, self._lines_before = "", 0  # The file that is being read, and the lines of those before it.
+        self._files = [(0, "")]  # Each with the count of the lines before it.
         self._streams: dict[Origin, _Stream] = {}
-        self.collection = Collection()
+        self.collection, self.ending, self._steps = Collection(), Ending(), Steps()
+        self._scheduler_report, self._searched = SchedulerReport(), 0
         self._repeats = Repeats(self._parse, self._passed)
         self._stream_limit = limits.STREAMS
         self._number = 1
         self._follow_until = OPENING_LINES  # The first lines are read to learn how a run begins.
 
     def begin_file(self, path: str) -> None:
-        self._path, self._lines_before = path, self._number - 1
+        self._files.append((self._number - 1, path))
 
     @property
     def idle(self) -> bool:
         return self._number > self._follow_until
 
+    def wanted(self, chunk: bytes, start: int, end: int) -> int:
+        if not self.surroundings.awaits_work:
+            return end
+        limit = min(end, start + _SEARCHED_BYTES - self._searched)
+        match = PROGRESS.search(chunk, start, limit)
+        self._searched += max(0, (match.start() if match else limit) - start)
+        return match.start() if match else end
+
     def skip(self, lines: int) -> None:
+        self.ending.skip(self._number, lines)
         self._number += lines
         self.surroundings.skip(lines)
 
@@ -125,11 +139,39 @@ class _Reader:
     def _read(self, line: Line, stream: _Stream) -> None:
         self._line = line
         if not self._read_failure(line, stream):
-            sign = sign_of(line.text.strip())
-            plain = sign in (None, "trouble", "noise")
-            self.surroundings.read(line, sign, stream.tracebacks.extend_message(line, plain))
+            self._read_ordinary(line, stream)
         elif line.text:
             self._follow_until = self._number + _FOLLOW
+
+    def _read_ordinary(self, line: Line, stream: _Stream) -> None:
+        sign, indented = sign_of(line.text.strip()), line.text.startswith(("  ", "\t"))
+        names_a_step = self._steps.read(self._number, line.text)
+        if names_a_step or (indented and stream.block and stream.block.format.quotes_output and sign != "trouble"):
+            sign, self._follow_until = "noise", self._number + _FOLLOW
+        elif self._scheduler_report.holds(line.text):
+            sign = "epilogue"
+        plain = sign in (None, "trouble", "noise") or (indented and sign != "bar" and line.text[0] == "\t")
+        in_message = stream.tracebacks.extend_message(line, plain)
+        self.surroundings.read(line, sign, in_message)
+        if in_message and indented:
+            self._follow_until = self._number + _FOLLOW
+        elif not names_a_step:
+            self.ending.read(self._number, line, sign)
+
+    def with_fatal_message(self, sightings: list[Sighting]) -> list[Sighting]:
+        if found := self.ending.fatal_message(sightings):
+            number, line, errors = found.number, found.line, [Draft(None, found.text)]
+            source = self._source(number)
+            message = Sighting(number, source, line.origin, line.origin, errors, time=line.time, unsure=True)
+            sightings.insert(sum(each.number <= number for each in sightings), message)
+        self._steps.assign(sightings)
+        return sightings
+
+    def _source(self, number: int) -> str:
+        before, path = (
+            self._files[-1] if number > self._files[-1][0] else max(each for each in self._files if each[0] < number)
+        )
+        return f"{path}:{number - before}"
 
     def _end_report(self, report: PrintedReport, stream: _Stream) -> None:
         stream.report = None
@@ -184,7 +226,7 @@ class _Reader:
 
     def _begin(self) -> Sighting:
         line = self._line
-        source = f"{self._path}:{self._number - self._lines_before}"
+        source = self._source(self._number)
         sighting = Sighting(self._number, source, line.origin, line.origin, [], time=line.time, speaker=line.speaker)
         self.surroundings.introduce(sighting, line)
         return sighting

@@ -1,9 +1,11 @@
 """The fatal errors of Java, Node, Go and Rust, and pytest's failures."""
 
 from .formats import Format
+from .native import NCCL_DETAIL
 from .python import ENDING, NAME
 
 _JAVA_OR_NODE = (
+    r"^at \S*(?P<ignored>ShutdownHook)",
     rf"^Caused by: (?P<caused>{NAME})(?:: (?P<message>.*))?",
     r"^at (?:async |new )?(?:[\w.@-]*/+)?(?P<function>[^\s(/]+)(?: \[as \w+\])? ?\((?:(?P<file>[^()]+?):(?P<line>\d+)(?::\d+)?|[^()]*)\)",
     r"^at (?:async )?(?P<file>[^\s()]+?):(?P<line>\d+):\d+",
@@ -29,7 +31,7 @@ FORMATS = (
     ),
     Format(
         markers=("panic: ", "fatal error: "),
-        first=r"^(?P<type>panic|fatal error): (?P<message>.+)",
+        first=r"^(?P<type>panic|fatal error): (?!too many errors)(?P<message>.+)",
         more=(
             r"^goroutine \d+ (?:gp=.* )?\[(?P<own>.)",
             r"^(?P<function>[\w./*()\[\]-]+)\([^()]*\)(?:\s+(?P<file>\S+\.go):(?P<line>\d+)|$)",
@@ -76,7 +78,7 @@ EXCEPTION = Format(
     markers=("Error:", "Exception", "Error [", "Error\x1b"),
     first=rf"^(?:: |Uncaught |Unhandled exception\. )?(?!nccl)(?P<type>(?:{NAME})?(?:Error|Exception))(?: \[\w+\]|\([\w.]+\))?"
     r"(?:: +(?P<message>\S.*)|(?<=Exception)$)",
-    more=_JAVA_OR_NODE,
+    more=(*_JAVA_OR_NODE, NCCL_DETAIL),
     ended=None,
     example="TypeError: x is not a function\n    at run (/app/a.js:2:38)",
 )

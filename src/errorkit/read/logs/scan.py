@@ -8,7 +8,9 @@ from typing import Any, Protocol
 from ... import limits
 from . import decode
 
-_LINES_BEFORE = 12
+_LINES_BEFORE = 24
+_LAST_LINES = 400
+_LAST_BYTES = 64 * limits.KIB
 _BYTES_BEFORE = 8 * limits.KIB
 _SAMPLED_CHUNKS = 32  # After a marker, the ends of this many chunks are read, to see whether work went on.
 _WORTH_HYPERSCAN = 2 * limits.MIB  # Below this, importing it takes longer than it saves.
@@ -18,6 +20,9 @@ class Listener(Protocol):
     @property
     def idle(self) -> bool:
         """Whether lines may be skipped until the next marker."""
+
+    def wanted(self, chunk: bytes, start: int, end: int) -> int:
+        """Return a place in the first line that it would read though it has no marker, or else `end`."""
 
     def skip(self, lines: int) -> None: ...
 
@@ -30,7 +35,7 @@ def scan(source: decode.Source, markers: tuple[bytes, ...], listener: Listener) 
     notes: list[str] = []
     total = calm = 0
     held = b""  # A chunk with no marker. Its last lines are read only if a marker or the log's end comes next.
-    for chunk in _whole_lines(decode.blocks(source, notes), markers, notes):
+    for chunk in _but_the_end(_whole_lines(decode.blocks(source, notes), markers, notes), end := bytearray()):
         total += len(chunk)
         fast = _hyperscan(markers) if total > _WORTH_HYPERSCAN else None
         find = functools.partial(fast, memoryview(chunk)) if fast else _plain_finder(chunk, markers)
@@ -43,7 +48,23 @@ def scan(source: decode.Source, markers: tuple[bytes, ...], listener: Listener) 
             _feed(listener, chunk, None if calm else find)
             held = b""
     _feed(listener, held, None)
+    _feed(listener, bytes(end), lambda position: position)
     return notes
+
+
+def _but_the_end(chunks: Iterator[bytes], end: bytearray) -> Iterator[bytes]:
+    """Hold back the log's last lines, which are all read, and leave them in `end`."""
+    last = b""
+    for chunk in chunks:
+        if len(chunk) < _LAST_BYTES and len(last) < 2 * limits.MIB:
+            last += chunk
+        else:
+            yield last
+            last = chunk
+    start = _back_up(last, 0, len(last), _LAST_LINES, _LAST_BYTES)
+    start = last.rfind(b"\n", max(0, start - _BYTES_BEFORE), start) + 1 or start * (start > _BYTES_BEFORE)
+    end += last[start:]
+    yield last[:start]
 
 
 def _feed(listener: Listener, chunk: bytes, find: Callable[[int], int] | None) -> None:
@@ -52,7 +73,9 @@ def _feed(listener: Listener, chunk: bytes, find: Callable[[int], int] | None) -
     while position < len(chunk):
         if position > marker and listener.idle:
             marker = find(position) if find else len(chunk)
-            start = _back_up(chunk, position, marker)
+            start = _back_up(chunk, position, marker, _LINES_BEFORE, _BYTES_BEFORE)
+            if (wanted := listener.wanted(chunk, position, start)) < start:
+                marker, start = wanted, _back_up(chunk, position, wanted, 0, _BYTES_BEFORE)
             if start > position:
                 listener.skip(_count_lines(chunk, position, start))
                 position = start
@@ -66,10 +89,10 @@ def _count_lines(chunk: bytes, start: int, end: int) -> int:
     return chunk.count(b"\n", start, end)
 
 
-def _back_up(chunk: bytes, earliest: int, position: int) -> int:
-    """Return the start of the line that is a few lines before `position`."""
-    floor = max(earliest, position - _BYTES_BEFORE)
-    for _ in range(_LINES_BEFORE + 1):
+def _back_up(chunk: bytes, earliest: int, position: int, lines: int, size: int) -> int:
+    """Return the start of the line that is `lines` before `position`, or `size` bytes if that is nearer."""
+    floor = max(earliest, position - size)
+    for _ in range(lines + 1):
         position = chunk.rfind(b"\n", floor, position)
         if position < 0:
             return floor

@@ -26,7 +26,7 @@ FORMATS = (
     ),
     _Complaint(
         markers=("fatal: ", "Fatal: ", "Fatal error", " line "),
-        first=r"^(?P<message>[Ff]atal(?: error)?: .+|.+ at \S+\.p[lm] line \d+\.)$",
+        first=r"^(?P<message>[Ff]atal(?: error)?: (?!too many errors).+|.+ at \S+\.p[lm] line \d+\.)$",
         example="fatal: repository 'x' does not exist",
     ),
 )

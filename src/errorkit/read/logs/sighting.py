@@ -7,6 +7,8 @@ from ...evidence import REPORTED_AT_EXIT, Account, Afterwards, Extent, Instant, 
 from ...model import Chaining, Error, Frame, Kind
 from .prefixes import Origin
 
+_CUT = "\n[the rest of the message was cut]"
+
 
 @dataclass(slots=True)
 class Draft:
@@ -16,6 +18,14 @@ class Draft:
     message: str = ""
     frames: list[Frame] | tuple[Frame, ...] = ()
     link: Chaining | None = None
+
+    def extend(self, text: str) -> bool:
+        """Add to the message, and tell whether it had room."""
+        if self.message.endswith(_CUT):
+            return False
+        has_room = len(self.message) < limits.STATEMENT_CHARS and self.message.count("\n") < limits.MESSAGE_LINES
+        self.message += text if has_room else _CUT
+        return has_room
 
     def add_frame(self, frame: Frame) -> None:
         frames = self._own_frames()
@@ -54,8 +64,10 @@ class Sighting:
     last_words: str = ""  # The last line before it that told of trouble.
     innermost_first: bool = False
     reported_at_exit: bool = False  # It is printed when the job ends, and happened before all that it led to.
+    task: str | None = None
     unsure: bool = False
     retry: bool = False  # The lines around it speak of a warning or a retry.
+    retry_before: bool = False  # The line before it does, which says nothing of an error that ended its process.
     ignored: bool = False
     logged: bool = False  # A logger introduced it.
     # What came between it and the next sighting.
@@ -66,6 +78,14 @@ class Sighting:
     @property
     def ends_job(self) -> bool:
         return self.ended == "job" or (self.errors[-1].type or "").endswith("ChildFailedError")
+
+    @property
+    def is_notice(self) -> bool:
+        """Whether it tells that something ended, and not why."""
+        last = self.errors[-1]
+        if self.kind == "exception":
+            return (last.type or "").endswith("ChildFailedError")
+        return self.sender == "launcher" or self.kind == "cancelled" or not (last.message or last.frames)
 
     @property
     def is_complaint(self) -> bool:
@@ -102,6 +122,7 @@ class Sighting:
             logged_at=self.time,
             output=self.output,
             unsure=self.unsure,
+            task=self.task,
         )
 
 

@@ -11,6 +11,7 @@ from .work import Sign, first_diagnostic, sign_of
 
 OPENING_LINES = 8
 _NEARBY = 3  # Lines within which a word about retrying is about the failure before them.
+_ENOUGH_PROGRESS = 20  # Lines. More would change no verdict.
 _EXCERPTS = 2000  # Failures that keep the lines before them. Those of a crowd are all alike.
 _LINE_CHARS = limits.STATEMENT_CHARS // 4
 _LEVELS = {"E": "ERROR: ", "C": "CRITICAL: ", "FATAL": "FATAL: "}
@@ -21,7 +22,7 @@ class Surroundings:
     def __init__(self) -> None:
         self.recent: deque[str] = deque(maxlen=limits.OUTPUT_LINES)
         self._last: Sighting | None = None
-        self._seen = 0
+        self._seen = self._progress = 0
         self._opening: list[str] = []  # The first lines. If they come again, so has the job.
         self._trouble = ""
         self._lead_in: tuple[Line, Sign | None] | None = None
@@ -31,20 +32,25 @@ class Surroundings:
         """Tell a sighting that begins at `line` what came before it."""
         lead_in, sign = self._lead_in or (line, None)
         if lead_in.origin == line.origin and lead_in.speaker is None:  # A glog line is a launcher's, or C++'s.
-            sighting.retry = sign == "retry" or "W" in (lead_in.level, line.level)
-            sighting.logged = lead_in is not line and line.level is None and lead_in.level in ("W", "E")
+            # A warning introduces a traceback only if it is about one, and so does a word on trying again.
+            about_it = lead_in.level == "E" or (lead_in.level == "W" and sign in ("retry", "trouble"))
+            sighting.logged = lead_in is not line and line.level is None and about_it
+            sighting.retry = line.level == "W" or (sighting.logged and (sign == "retry" or lead_in.level == "W"))
+            sighting.retry_before = sign == "retry" or lead_in.level == "W"
         self._seen += 1
         if self._seen <= _EXCERPTS:
             sighting.output = tuple(self.recent)
-            a_sentence = lead_in is not line and sign is None and lead_in.level is None and lead_in.text.count(" ") > 1
-            trouble = first_diagnostic(self.recent) or (self._trouble if self._trouble in self.recent else "")
-            sighting.last_words = trouble or (self.recent[-1] if a_sentence and self.recent else "")
+            sighting.last_words = first_diagnostic(self.recent) or (self._trouble * (self._trouble in self.recent))
         self._lead_in = None
         self._dying.discard(line.origin)
 
     def follow(self, sighting: Sighting) -> None:
         """Credit what comes next to `sighting`."""
-        self._last = sighting
+        self._last, self._progress = sighting, 0
+
+    @property
+    def awaits_work(self) -> bool:
+        return self._last is not None and self._progress < _ENOUGH_PROGRESS
 
     def skip(self, lines: int) -> None:
         self.recent.clear()
@@ -85,6 +91,7 @@ class Surroundings:
                 sign = "success"
         elif sign == "ending":
             self._dying.add(line.origin)
+        self._progress += sign == "progress"
         if sign in ("progress", "bar"):  # A progress bar is drawn once more as its process dies.
             _add_work(last, line.origin, Work(progress=1 if sign == "progress" else 0.4))
         elif sign in (None, "success") and line.origin not in self._dying:

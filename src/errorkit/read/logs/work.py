@@ -4,28 +4,36 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-Sign = Literal["noise", "restart", "retry", "trouble", "bar", "progress", "ending", "success"]
+Sign = Literal["noise", "restart", "retry", "trouble", "bar", "epilogue", "progress", "ending", "success"]
 
 MARKERS = ("Setting OMP_NUM_THREADS", "will restart worker group")
 
+_STEPS = r"(?:step|epoch|iter|iteration|batch|loss|episode|round|shard|chunk)s?\b\W{0,4}\d"
 # Tried in this order, on the line in lower case.
 _PATTERNS: dict[Sign, str] = {
     "noise": r"^(?:wandb:|frame #|\[bt\]|at |\.\.\. \d+ more|warnings\.warn|\W*$)|warning: |nccl (?:info|warn)"
     r"|^(?:error_file|traceback) ?:|^(?:other )?failures:|^root cause|^<no_other|^\S+ failed$"
     r"|non-zero exit code|^the job to be|^note: run with|^node\.js v|remotetraceback:$|killing subprocess \d"
     r"|^\d+ +\||^\|  |^--> |^error(?:: aborting due| in rule)|^for more information about"
-    r"|^collect2: error: ld returned|^g?make\[\d+\]: (?:enter|leav)ing directory|^={3,} [a-z ]+ ={3}",
+    r"|^collect2: error: ld returned|^g?make\[\d+\]: (?:enter|leav)ing directory|^={3,} [a-z ]+ ={3}"
+    r"|^usage: |^\[-|^srun: job step aborted|:\d+: note: |^removing output files of failed job",
     "restart": r"setting omp_num_threads|will restart worker group|^##\[group\]run |\b(?:job|run) started\b",
-    "retry": r"\b(?:retr(?:y\b|ying)|trying again|attempt #?\d|fall(?:ing|s)? ?back|skipp(?:ing|ed)|ignoring"
-    r"|continuing|restarting|resum(?:ing|ed)|recover(?:ing|ed)|reconnect)|\(ignored\)$",
+    "retry": r"\b(?:retr(?:y\b|ying)|trying again|attempt #?\d|fall(?:ing|s)? ?back|skipping|ignoring"
+    r"|(?<!\d )skipped(?!\W{1,3}\d)|continuing|restarting|resum(?:ing|ed)|recover(?:ing|ed)|reconnect)|\(ignored\)$",
     "trouble": r"error(?!\w*=|[ _]?(?:rate|=|:? \d+\.\d))|exception|(?<!\b0 )fail|fatal|^critical|cannot|can't"
     r"|could not|couldn't|unable|not found|no such|denied|invalid|missing|abort|killed|killing|unavailable|refused"
     r"|http/[\d.]+\" [45]",
     "bar": r"\d%\||it/s\]|s/it\]",
-    "progress": r"\b(?:step|epoch|iter|iteration|batch|loss|episode|round|shard|chunk)s?\b\W{0,4}\d|\d ?/ ?\d+\]"
-    r"|\bprocessed \d|http/[\d.]+\" 2",
-    "ending": r"\bexit|shut(?:ting)? ?down|terminat|clean(?:ing)? ?up|stopping|closing|flushing|destroy",
-    "success": r"\b(?:done|finished|completed|complete(?! [a-z]{3})|saved|success(?:ful(?:ly)?)?|succeeded|passed)\b",
+    # What a job script or a scheduler prints however the job went.
+    "epilogue": r"^\W*(?:(?:slurm|pbs|batch|the) )?(?:(?:job|script)\b.{0,40}\b(?:end|finish|complet|done|stat|id\b)"
+    r"|(?:end|finish|stop|complet|done)\w* ?(?:at|on|time|date|of (?:job|script))\b|(?:real|user|sys)\s+\d"
+    r"|exit (?:code|status)|(?:total |max\w* )?(?:elapsed|wall|cpu|memory|resources?\b|run ?time)"
+    r"|\d+\.(?:batch|extern|0) )|\bepilog",
+    "progress": rf"\b{_STEPS}|\d ?/ ?\d+\]|\bprocessed \d|http/[\d.]+\" 2",
+    "ending": r"^(?!.*(?:all done|exit\w* (?:successfully|normally)|normal(?:ly)? terminat|terminated normally)).*?"
+    r"(?:\bexit|shut(?:ting)? ?down|terminat|clean(?:ing|ed)? ?up|stopp(?:ing|ed)|clos(?:ing|ed)|flushing|destroy)",
+    "success": r"\b(?:done|finished|completed|complete(?! [a-z]{3})|(?<!checkpoint )saved(?! checkpoint)"
+    r"|success(?:ful(?:ly)?)?|succeeded|passed)\b|\bnormal(?:ly)? terminat|\bterminated normally|^end$",
 }
 _SIGNS = [(sign, re.compile(pattern)) for sign, pattern in _PATTERNS.items()]
 
@@ -34,6 +42,21 @@ _DIAGNOSTIC = re.compile(
     r"\.\w{1,4}[:(][\d:,]{1,19}\)?: (?:fatal )?error[ :]|^error\[E\d+\]: |: undefined reference to "
 )
 _POINTS_BACK = re.compile(r"(?i)\b(?:previous|earlier|above) errors?\b|\berrors? above\b|\bbecause of errors\b")
+
+PROGRESS = re.compile(_STEPS.encode(), re.IGNORECASE)  # To look for among lines that are not otherwise read.
+_UNDER_WAY = re.compile(r"(?i)^\w+ing\b|\.\.\.$")
+
+
+class SchedulerReport:
+    """LSF's report on a job holds a copy of its script, and may stand before its output or after it."""
+
+    def __init__(self) -> None:
+        self._open = False
+
+    def holds(self, text: str) -> bool:
+        was_open = self._open
+        self._open = text.startswith("Sender: LSF System") or (was_open and not text.startswith("The output (if any)"))
+        return was_open or self._open
 
 
 def sign_of(text: str) -> Sign | None:
@@ -56,12 +79,12 @@ def final_trouble(output: Sequence[str]) -> str | None:
     return min(trouble, key=points_back, default=None)
 
 
-def last_words(output: Sequence[str], stderr: Sequence[str], guess: bool = True) -> str:
-    """Return the line that best explains an exit: the last about trouble, or else the last on standard error."""
-    if telling := first_diagnostic(output) or final_trouble(output):
+def last_words(output: Sequence[str], fatal_message: str = "", stderr: Sequence[str] = ()) -> str:
+    """Return the words that explain an exit, if there are any.
+
+    A plain last line counts only if it went to standard error, with no logger's prefix, and tells of no work.
+    """
+    if telling := first_diagnostic(output) or fatal_message or final_trouble(output):
         return telling
-    lines = [line for line in output if any(line in each for each in stderr) and sign_of(line) != "bar"]
-    if not guess:
-        return output[-1] if lines and output[-1] in lines else ""
-    lines = lines or [line for line in output if sign_of(line) == "trouble"]
-    return (lines or [line for line in output[-1:] if sign_of(line) is None] or [""])[-1]
+    last = output[-1] if output else ""
+    return last if last in map(str.strip, stderr) and sign_of(last) is None and not _UNDER_WAY.search(last) else ""

@@ -7,7 +7,7 @@ from ... import exits, limits
 from ...evidence import Account, Afterwards, Evidence, Instant, Process, Sender, What, Who
 from ...rules import Rule
 from ..jsonfile import integer, text
-from ..logs.accounts import logged_before
+from ..logs.accounts import logged_before, take_fatal_message
 from ..logs.decode import Source
 from ..logs.reader import Log
 from ..logs.work import last_words, points_back
@@ -23,11 +23,13 @@ class NodeReader:
         self.journals = self.files.journals
         self.table = Table(node, self.files)
         self.tail: tuple[str, ...] = ()
+        self.fatal_message = ""
         self.explanations: list[str] = []  # What stood before each exit that the output reports.
         self.complaints: dict[str, str] = {}  # By the program whose name begins each.
 
     def evidence(self, rules: Sequence[Rule]) -> Evidence:
         log = self._read_output(rules)
+        self.fatal_message = take_fatal_message(log)
         complaints = (each.what.message for each in log.accounts if _is_complaint(each))
         self.complaints = {message.partition(": ")[0].removesuffix(".py"): message for message in complaints}
         reported = (each.what for each in log.accounts if each.what.kind == "exit" and each.ended == "job")
@@ -58,10 +60,10 @@ class NodeReader:
     def _instant(self, time_ns: int | None) -> Instant | None:
         return Instant(self.clock, time_ns) if time_ns else None
 
-    def _with_last_words(self, what: What, process: Process | None, guess: bool) -> What:
+    def _with_last_words(self, what: What, process: Process | None) -> What:
         if own := process and self.complaints.get(process.name.removesuffix(".py").rpartition(".")[2]):
             return what._replace(message=own, own_words=True)
-        words = last_words(self.tail, self.node.rows("stderr", str), guess)
+        words = last_words(self.tail, self.fatal_message, self.node.rows("stderr", str))
         words = next(iter(self.explanations), words) if points_back(self.tail[-1] if self.tail else "") else words
         could_not_run = bool(process and process.exit_code in (126, 127) and words.endswith(("not found", "denied")))
         named = process is not None and words.startswith(f"{process.name}: ")
@@ -91,7 +93,7 @@ class NodeReader:
 
     def _call_to_exit(self, account: Account, process: Process | None) -> Account:
         """`sys.exit` only raises an exception, so a call to it is no proof that it ended the process."""
-        pid, what = account.who.pid, self._with_last_words(account.what, process, guess=False)
+        pid, what = account.who.pid, self._with_last_words(account.what, process)
         if process and pid in self.table.obeyed:
             what = what._replace(signal="SIGTERM", sender=self._sender(process, "SIGTERM"))
         account = account._replace(what=what, output=self.tail)
@@ -113,7 +115,7 @@ class NodeReader:
         signal = exits.decode(code).signal if code and code < 0 else None
         what = crash.what if crash else What("signal" if signal else "exit", signal=signal)
         if what.signal in (None, "SIGABRT") and not what.message:
-            what = self._with_last_words(what, process, guess=True)
+            what = self._with_last_words(what, process)
         frames = process.stack if what.kind == "signal" else ()
         return Account(
             "supervisor",
