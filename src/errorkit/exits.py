@@ -82,8 +82,8 @@ class Exit(NamedTuple):
 def signal_name(signal: int | str) -> str | None:
     """Name a signal that is given by number, by name or by description."""
     text = str(signal)
-    if text.startswith("SIG"):
-        return text
+    if text.startswith(("SIG", "sig")) and " " not in text:
+        return text.upper()
     if not (text.isascii() and text.isdigit()):
         return _BY_DESCRIPTION.get(text.lower().replace("-", " "))
     number = int(text[:9])

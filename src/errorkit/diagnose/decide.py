@@ -10,6 +10,7 @@ from .silent import unheard_ranks
 
 _ROLES: dict[str, Role] = dict(zip(get_args(Relation), ("handled", "stopped", "wrapper", "fallout"), strict=True))
 _PRIORITY = {relation: number for number, relation in enumerate(_ROLES)}  # Among the links of one event.
+_MUCH_OUTPUT = 4  # As `Work` counts it: about 100 plain lines.
 _UNPROVEN = "Nothing else explains the failure, though nothing proves that this ended the job."
 _ONLY_A_STATUS = "Only its exit status is in this evidence. The reason is likely in that process's own output."
 
@@ -54,8 +55,18 @@ def decide(job: Job) -> Verdict:
     reasons = [choice, *dict.fromkeys(held[each].reason for each in rivals)][:3]
     alone = not (doubted or rivals) and all(each.alike == root.alike for each in causes)
     # A log can only suggest that a kill came first. A supervisor saw that nothing in the job sent it.
-    sure = root.conclusive or (account.recorded and what.signal == "SIGKILL")
+    sure = (root.conclusive and _was_fatal(root, job)) or (account.recorded and what.signal == "SIGKILL")
     return Verdict(root, roles, "high" if alone and sure else "medium", reasons, doubted)
+
+
+def _was_fatal(root: Event, job: Job) -> bool:
+    """A log that reports no exit does not prove it of a logged error, nor of one that much output follows."""
+    account, after = root.account, root.account.afterwards
+    if account.witness != "log" or job.wrappers or any(each.account.ended in ("attempt", "job") for each in job.events):
+        return True
+    if account.ended is None and any("ERROR" in line for line in account.output[-3:]):
+        return False
+    return root.identifies_process or after is None or after.own.chatter < _MUCH_OUTPUT
 
 
 def _holding(links: list[Link]) -> dict[Event, Link]:

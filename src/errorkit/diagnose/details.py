@@ -6,7 +6,7 @@ from .. import limits
 from ..model import headline
 
 _REASON = re.compile(
-    r"(?:Last error|Worker exit detail|Original error(?: was| message)?|Root [Cc]ause|Reason|Caused by):"
+    r"(?:Last error|Worker exit detail|Original error(?: was| message)?|(?:Root )?[Cc]ause|Reason|Caused by):"
     r"\s+(?P<labelled>\S.*)|^\s*(?P<quoted>[\w.]+(?:Error|Exception)(?:: |\()\S.*)",
     re.MULTILINE,
 )

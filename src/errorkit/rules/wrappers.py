@@ -106,7 +106,7 @@ STOPS = (
     ),
     Rule(
         name="task-cancelled",
-        pattern=r"^[\w.]*CancelledError\b",
+        pattern=r"^[\w.]*CancelledError\b|^java\.lang\.InterruptedException\b",
         role="stopped",
         summary="had a task cancelled",
         example="asyncio.exceptions.CancelledError",
@@ -134,7 +134,7 @@ SEE_ELSEWHERE = Rule(
     name="see-elsewhere",
     pattern=r"(?i)\b(?:see|check|inspect) (?:the )?(?:root cause above|previous error|(?:\w+ ){2,5}root cause)"
     r"|failed[.,;]? \(?(?:see|check) (?:the |its )?(?:\w+ ){1,2}above|error is (?:reported|shown) (?:as )?above"
-    r"|(?:due to|because of) (?:an? |the )?(?:previous|earlier|above) errors?",
+    r"|(?:due to|because of) (?:an? |the )?(?:previous|earlier|above) errors?|\. see (?:the )?logs? for (?:more )?details",
     role="wrapper",
     advice=_CHILD,
     example="Exception: Start-up failed in a background process. See stack trace for root cause.",

@@ -14,9 +14,10 @@ from .sighting import Sighting
 from .work import Sign
 
 # How much work a line is, and how much may follow a message that was nonetheless fatal.
-_WORK: dict[Sign | None, float] = {"progress": 1, "bar": 0.4, "success": 0.85, "retry": 0.5, "restart": 3, None: 0.04}
+_WORK: dict[Sign | None, float] = {"progress": 1, "bar": 0.4, "success": 0.85, "retry": 0.5, None: 0.04}
+_WORK |= {"restart": 3, "step": 3}
 _LOGGED_WORK = 0.25
-_ALLOWED = {Severity.MENTION: 0.07, Severity.ERROR: 1, Severity.FATAL: 3}
+_ALLOWED = {Severity.MENTION: 0.05, Severity.ERROR: 1, Severity.FATAL: 3}
 _ALLOWED_BEFORE_AN_EXIT = 4  # Times as much. The job is known to have failed, and buffers are flushed late.
 _APART = 12  # Lines between two messages, at which the first no longer leads to the second.
 _CANDIDATES = 50  # Of one run of grave lines.
@@ -44,13 +45,16 @@ class Ending:
 
     def __init__(self) -> None:
         self._entries: deque[Entry] = deque(maxlen=limits.ENDING_LINES)
+        self.over = False  # Whatever else comes is no part of the job's own ending.
 
     def read(self, number: int, line: Line, sign: Sign | None) -> None:
-        self._entries.append(Entry(number, line, sign))
+        if not self.over:
+            self._entries.append(Entry(number, line, sign))
 
     def skip(self, number: int, lines: int) -> None:
         """Lines that were not read are taken for plain output, which is a little work."""
-        self._entries += [Entry(number, Line(NOBODY, "..."), "progress")] * min(int(lines * _WORK[None]), 20)
+        for _ in range(min(int(lines * _WORK[None]), 20)):
+            self.read(number, Line(NOBODY, "..."), "progress")
 
     def success(self) -> bool:
         """Whether the last lines, a scheduler's aside, say that the work is done, and none near them is grave."""
@@ -84,7 +88,8 @@ def _candidates(entries: list[Entry], known: Sequence[Sighting]) -> Iterator[Fat
             if number in headings or follows(number, errors):
                 continue
             text, weak = reason(entries, index), severity(line) == Severity.MENTION and line.level is None
-            late, vague = follows(number, notices) and not line.text.startswith("  "), not gives_reason(text)
+            late = follows(number, notices) and not line.text.startswith("  ")
+            vague = not gives_reason(entries[index].words if weak else text)
             if not ((vague or late) and weak) and not (vague and known):
                 yield FatalMessage(vague, late, weak, later_runs, number, text, line)
 
@@ -92,15 +97,17 @@ def _candidates(entries: list[Entry], known: Sequence[Sighting]) -> Iterator[Fat
 def _with_no_work_after(entries: list[Entry], exited: int) -> list[int]:
     """Return the places of such grave lines. `exited` is the last line that reports the job's end."""
     grave: list[int] = []
-    work, doomed = 0.0, False
+    work, doomed, crossed = 0.0, False, False
     for index in reversed(range(len(entries))):
         entry = entries[index]
+        if entry.number < exited and not crossed:  # What follows the job's end is clean-up, or another run.
+            work, crossed = 0.0, True
         if work >= _ALLOWED[Severity.FATAL] * _ALLOWED_BEFORE_AN_EXIT:
-            break
+            continue
         if level := severity(entry.line) if entry.sign not in ("retry", "epilogue") else Severity.NONE:
             if level < Severity.FATAL and _is_set_off(entries, index):
                 level = Severity(level + 1)
-            before_an_exit = entry.number < exited or doomed
+            before_an_exit = crossed or doomed
             if work < _ALLOWED[level] * (_ALLOWED_BEFORE_AN_EXIT if before_an_exit else 1):
                 grave.append(index)
                 doomed = doomed or level == Severity.FATAL
@@ -110,7 +117,7 @@ def _with_no_work_after(entries: list[Entry], exited: int) -> list[int]:
 
 
 def _work(entry: Entry, exited: int) -> float:
-    if entry.sign in (None, "trouble"):
+    if entry.sign is None or (entry.sign == "trouble" and entry.number > exited):
         return _LOGGED_WORK if entry.line.level in ("I", "D") else 0 if STACK.search(entry.words) else _WORK[None]
     if entry.sign == "noise":
         return _WORK[None] / 2 * (bool(entry.words) and entry.number > exited)

@@ -105,6 +105,13 @@ FORMATS = (
         example="*** SIGSEGV (@0x0) received by PID 42 (TID 0x7f) from PID 0; stack trace: ***\n    @ 0x7f01 fill()",
     ),
     Format(
+        markers=("::sigHandler(",),  # OpenFOAM's, which prints the stack and nothing else.
+        first=r"#\d+ +Foam::(?P<signal>sig(?:Fpe|Segv))::sigHandler",
+        more=(r"^#\d+ +(?P<function>[\w:]{2,})",),
+        kind="signal",
+        example="#1  Foam::sigFpe::sigHandler(int) at ??:?\n#2  Foam::divide(Foam::Field<double>&) at ??:?",
+    ),
+    Format(
         markers=("Fortran runtime error", "forrtl: severe", "FIO-F-"),
         first=r"(?P<message>(?:Fortran runtime error: |forrtl: severe \(\d+\): |FIO-F-\d+/).*)",
         more=_BACKTRACE,
@@ -140,9 +147,9 @@ FORMATS = (
         example="[812.3] NVRM: Xid (PCI:0000:b9:00): 13, pid=41, Graphics Exception",
     ),
     Format(
-        markers=("by GPU node-", "by agent node-", "aborting with error"),  # ROCm's runtime
+        markers=("by GPU node-", "by agent node-", "borting with error"),  # ROCm's runtime
         first=r"(?P<message>(?:Memory access fault|HW Exception|Memory critical error) by \w+ node-.*"
-        r"|Queue \S+ aborting with error.*)",
+        r"|Queue \S+ [Aa]borting with error.*)",
         signal="SIGABRT",
         example="Memory access fault by GPU node-1 (Agent handle: 0x55d0) on address 0x7f12. Reason: Unknown.",
     ),

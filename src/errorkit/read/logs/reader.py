@@ -153,6 +153,7 @@ class _Reader:
         plain = sign in (None, "trouble", "noise") or (indented and sign != "bar" and line.text[0] == "\t")
         in_message = stream.tracebacks.extend_message(line, plain)
         self.surroundings.read(line, sign, in_message)
+        self.ending.over |= sign == "step" and self.surroundings.step_failed
         if in_message and indented:
             self._follow_until = self._number + _FOLLOW
         elif not names_a_step:

@@ -15,6 +15,7 @@ STACK = re.compile(
     r"(?i)^(?:stack ?trace|backtrace|traceback|call stack|calls:|@ |#\d+ |at |from |by 0x|file:)|0x[0-9a-f]{6}"
     r"|\.(?:jl|f\d*|c|cc|cpp|h|m|r|rs|so)[:(]"
 )
+_FRAME = re.compile(r"#\d+ ")
 _ASIDE = re.compile(r"(?i)^(?:usage|note|hint|tip|try|see|please|in addition|for more|last command|warning)\b")
 _FIELD = re.compile(r"(?i)^(?:\w+_)?(?:file|line|rank|function|message) ?[:=] ?\S*$")  # Says where, or nothing.
 # Words that say that something went wrong, and not what.
@@ -24,6 +25,7 @@ _EMPTY_WORDS = re.compile(
     r"|detected|finished|completed|following|message|code|status|rank|now|an?|the|has|was|is|with|in|on|at|by|due|to"
     r"|of)\b|\([^()]*\)|\S*[\d/]\S*|[\W_]+"
 )
+_ONLY_A_STATUS = re.compile(r"(?i)\bwith (?:[\w-]+ ){0,3}(?:exit|return) (?:status|code)\W{1,3}\d+\W*$")
 _ONLY_A_PLACE = re.compile(
     r"(?i)(?:error|fatal called|abort|error termination) (?:in|using|at|on|from|via) (?:(?!: \D).)*$"
     r"|error executing |from file: "
@@ -37,11 +39,12 @@ class Entry(NamedTuple):
 
     @property
     def words(self) -> str:
-        return " ".join(self.line.text.replace("\b", "").lstrip(_MARGIN + "!+~>{").rstrip(_MARGIN + "}").split())
+        text = self.line.text.replace("\b", "").rstrip(_MARGIN + "}")
+        return " ".join((text if _FRAME.match(text) else text.lstrip(_MARGIN + "!+~>{")).split())
 
 
 def gives_reason(text: str) -> bool:
-    return len(_EMPTY_WORDS.sub(" ", text).split()) > 1 and not points_back(text)
+    return len(_EMPTY_WORDS.sub(" ", text).split()) > 1 and not (points_back(text) or _ONLY_A_STATUS.search(text))
 
 
 def reason(entries: list[Entry], index: int) -> str:

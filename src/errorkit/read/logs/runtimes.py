@@ -6,6 +6,7 @@ from .python import ENDING, NAME
 
 _JAVA_OR_NODE = (
     r"^at \S*(?P<ignored>ShutdownHook)",
+    r"^(?:- )?(?P<below>cause: .+)",
     rf"^Caused by: (?P<caused>{NAME})(?:: (?P<message>.*))?",
     r"^at (?:async |new )?(?:[\w.@-]*/+)?(?P<function>[^\s(/]+)(?: \[as \w+\])? ?\((?:(?P<file>[^()]+?):(?P<line>\d+)(?::\d+)?|[^()]*)\)",
     r"^at (?:async )?(?P<file>[^\s()]+?):(?P<line>\d+):\d+",

@@ -15,7 +15,7 @@ class Severity(IntEnum):
 
 # All of these but _SHOUTED see the line in lower case.
 _HARMLESS = re.compile(
-    r"^\W*(?:\S+ )?(?:warn|note\b|info\b|debug\b|hint\b|tip\b|caution)|^\+|^#\w|^wandb:|\becho |\bwarn\b|warning:"
+    r"^\W*(?:\S+ )?(?:warn|note\b|info\b|debug\b|hint\b|tip\b|caution)|^\+|^#[a-z]|^wandb:|\becho |\bwarn\b|warning:"
     r"|non.?fatal|\bignor(?:ed|ing)|^\W*if |on.error|error.(?:rate|file|log|path|bar|handl)"
     # Counts and measurements.
     r"|\b(?:no|0|zero|without(?: any)?) (?:\w+ )?(?:errors?|fail\w+)|\b(?:code|status)\W{1,3}0\b(?!\.)"
@@ -37,15 +37,15 @@ _SYSTEM_ERROR = (
     r"|cannot allocate memory|out of memory|read-only file system|bad interpreter|exec format error"
 )
 _ERROR = re.compile(
-    r"^\W*(?:[^\s:]+:+ ?|[^\[\]]{1,80}\]:? ){0,3}(?:[\w.-]+ ){0,2}?[^\w\s]*(?:error|severe)\b"
+    r"^\W*(?:[^\s:]+:+ ?|[^\[\]]{1,80}\]:? |\S+\(\d+, ?\d+\) ){0,3}(?:[\w.-]+ ){0,2}?[^\w\s]*(?:error|severe)\b"
     r"(?: ?[^\w\s]|$| (?:in|on|at|from|whe\w+|while|\w+ing|code|occurr?ed|\d+)\b)"
-    r"|^\[e::|^[\w.$]+(?:error|exception)(?:[:(]| in )|following errors?:"
+    r"|^\[e::|^e: |^#0 +\S|\berror:$|^[\w.$]+(?:error|exception)(?:[:(]| in )|following errors?:"
     rf"|: (?:{_SYSTEM_ERROR})|^\S+: (?:cannot|can't|could not|couldn't|unable to|failed to|invalid|unrecognized) "
 )
 _SHOUTED = re.compile(r"\bERROR\b(?=.*[a-z])|[a-z].*\bERROR\b|^\W*(?:\S+ ){0,3}ERROR\b")
 _MENTION = re.compile(
     r"\berror\b|\bfail(?:ed|ure|s)\b|\b(?:cannot|can't|could not|couldn't|unable to|not found|does not exist"
-    rf"|unrecogni[sz]ed|invalid|illegal|{_SYSTEM_ERROR})\b"
+    rf"|no (?:\S+ ){{1,4}}found|unrecogni[sz]ed|invalid|illegal|{_SYSTEM_ERROR})\b"
 )
 
 

@@ -6,6 +6,7 @@ from ... import exits, limits
 from ...evidence import REPORTED_AT_EXIT, Account, Afterwards, Extent, Instant, Sender, What, Who, Witness, Work
 from ...model import Chaining, Error, Frame, Kind
 from .prefixes import Origin
+from .work import points_back
 
 _CUT = "\n[the rest of the message was cut]"
 
@@ -84,7 +85,7 @@ class Sighting:
         """Whether it tells that something ended, and not why."""
         last = self.errors[-1]
         if self.kind == "exception":
-            return (last.type or "").endswith("ChildFailedError")
+            return (last.type or "").endswith("ChildFailedError") or points_back(last.message[:300])
         return self.sender == "launcher" or self.kind == "cancelled" or not (last.message or last.frames)
 
     @property

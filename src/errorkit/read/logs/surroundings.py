@@ -24,7 +24,7 @@ class Surroundings:
         self._last: Sighting | None = None
         self._seen = self._progress = 0
         self._opening: list[str] = []  # The first lines. If they come again, so has the job.
-        self._trouble = ""
+        self._trouble, self.step_failed = "", False
         self._lead_in: tuple[Line, Sign | None] | None = None
         self._dying: set[Origin] = set()
 
@@ -47,6 +47,7 @@ class Surroundings:
     def follow(self, sighting: Sighting) -> None:
         """Credit what comes next to `sighting`."""
         self._last, self._progress = sighting, 0
+        self.step_failed |= sighting.ends_job
 
     @property
     def awaits_work(self) -> bool:
@@ -67,7 +68,7 @@ class Surroundings:
         """Take a line that is no failure, though it may be `in_message` of one."""
         if sign == "noise" or (in_message and line.text.startswith((" ", "\t"))):
             return
-        if sign != "restart":
+        if sign not in ("restart", "step"):
             self.remember(line, sign)
         self._lead_in = line, sign
         if self._last is None:
@@ -81,7 +82,7 @@ class Surroundings:
 
     def _credit(self, last: Sighting, line: Line, sign: Sign | None) -> None:
         last.lines_after += 1
-        if sign == "restart":
+        if sign == "restart" or (sign == "step" and not self.step_failed):
             last.restart = line.time or ""
             self._dying.discard(line.origin)
         elif sign == "retry":

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-Sign = Literal["noise", "restart", "retry", "trouble", "bar", "epilogue", "progress", "ending", "success"]
+Sign = Literal["noise", "restart", "step", "retry", "trouble", "bar", "epilogue", "progress", "ending", "success"]
 
 MARKERS = ("Setting OMP_NUM_THREADS", "will restart worker group")
 
@@ -17,17 +17,18 @@ _PATTERNS: dict[Sign, str] = {
     r"|^\d+ +\||^\|  |^--> |^error(?:: aborting due| in rule)|^for more information about"
     r"|^collect2: error: ld returned|^g?make\[\d+\]: (?:enter|leav)ing directory|^={3,} [a-z ]+ ={3}"
     r"|^usage: |^\[-|^srun: job step aborted|:\d+: note: |^removing output files of failed job",
-    "restart": r"setting omp_num_threads|will restart worker group|^##\[group\]run |\b(?:job|run) started\b",
+    "restart": r"setting omp_num_threads|will restart worker group|\b(?:job|run) started\b",
+    "step": r"^##\[group\]run ",  # Of a CI job. Some run even after one has failed.
     "retry": r"\b(?:retr(?:y\b|ying)|trying again|attempt #?\d|fall(?:ing|s)? ?back|skipping|ignoring"
     r"|(?<!\d )skipped(?!\W{1,3}\d)|continuing|restarting|resum(?:ing|ed)|recover(?:ing|ed)|reconnect)|\(ignored\)$",
-    "trouble": r"error(?!\w*=|[ _]?(?:rate|=|:? \d+\.\d))|exception|(?<!\b0 )fail|fatal|^critical|cannot|can't"
-    r"|could not|couldn't|unable|not found|no such|denied|invalid|missing|abort|killed|killing|unavailable|refused"
-    r"|http/[\d.]+\" [45]",
+    "trouble": r"(?<!/)error(?!\w*=|[ _]?(?:rate|=|:? \d+\.\d))|exception|(?<!\b0 )fail|fatal|^critical|^no "
+    r"|cannot|can't|could not|couldn't|unable|not found|no such|denied|invalid|missing|abort|killed|killing"
+    r"|unavailable|refused|http/[\d.]+\" [45]",
     "bar": r"\d%\||it/s\]|s/it\]",
     # What a job script or a scheduler prints however the job went.
     "epilogue": r"^\W*(?:(?:slurm|pbs|batch|the) )?(?:(?:job|script)\b.{0,40}\b(?:end|finish|complet|done|stat|id\b)"
     r"|(?:end|finish|stop|complet|done)\w* ?(?:at|on|time|date|of (?:job|script))\b|(?:real|user|sys)\s+\d"
-    r"|exit (?:code|status)|(?:total |max\w* )?(?:elapsed|wall|cpu|memory|resources?\b|run ?time)"
+    r"|exit (?:code|status)|(?:total |max\w* |job )?(?:elapsed|wall|cpu|memory|resources?\b|run ?time)"
     r"|\d+\.(?:batch|extern|0) )|\bepilog",
     "progress": rf"\b{_STEPS}|\d ?/ ?\d+\]|\bprocessed \d|http/[\d.]+\" 2",
     "ending": r"^(?!.*(?:all done|exit\w* (?:successfully|normally)|normal(?:ly)? terminat|terminated normally)).*?"
@@ -41,7 +42,9 @@ _SIGNS = [(sign, re.compile(pattern)) for sign, pattern in _PATTERNS.items()]
 _DIAGNOSTIC = re.compile(
     r"\.\w{1,4}[:(][\d:,]{1,19}\)?: (?:fatal )?error[ :]|^error\[E\d+\]: |: undefined reference to "
 )
-_POINTS_BACK = re.compile(r"(?i)\b(?:previous|earlier|above) errors?\b|\berrors? above\b|\bbecause of errors\b")
+_POINTS_BACK = re.compile(
+    r"(?i)\b(?:previous|earlier|above) errors?\b|\berrors? above\b|\bbecause of errors\b|\. see log|^a traceback is cut"
+)
 
 PROGRESS = re.compile(_STEPS.encode(), re.IGNORECASE)  # To look for among lines that are not otherwise read.
 _UNDER_WAY = re.compile(r"(?i)^\w+ing\b|\.\.\.$")
