@@ -62,7 +62,9 @@ def decide(job: Job) -> Verdict:
 def _was_fatal(root: Event, job: Job) -> bool:
     """A log that reports no exit does not prove it of a logged error, nor of one that much output follows."""
     account, after = root.account, root.account.afterwards
-    if account.witness != "log" or job.wrappers or any(each.account.ended in ("attempt", "job") for each in job.events):
+    if account.witness != "log" or any(each.account.ended in ("attempt", "job") for each in job.events):
+        return True
+    if any(each.account.ended == "process" for each in job.wrappers):
         return True
     if account.ended is None and any("ERROR" in line for line in account.output[-3:]):
         return False

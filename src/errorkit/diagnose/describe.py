@@ -38,13 +38,12 @@ class Describer:
             text = f"{host}, {text}"
         name = meaning.type if meaning.kind == "exception" else event.what.title(meaning.kind)
         summary = self._one_line(": ".join(filter(None, (name, text))) or "Failed, with no message")
+        because, shown = meaning.because, summary[: limits.SUMMARY_CHARS]
         if below := self._one_line(detail(meaning.message)):
-            room = max(limits.SUMMARY_CHARS // 2, limits.SUMMARY_CHARS - len(below) - 3)
-            summary = f"{limits.cut(summary, room)} - {below}"
-        elif (because := meaning.because) and (not because.message or headline(because.message) not in text):
+            summary = _joined(summary, " - ", below, "")
+        elif because and (not because.message or self._one_line(headline(because.message))[:200] not in shown):
             older = self._one_line(": ".join(filter(None, (because.type, headline(because.message)))))
-            if (room := limits.SUMMARY_CHARS - len(summary) - 13) >= 40:
-                summary += f" (caused by {limits.cut(older, room)})"
+            summary = _joined(summary, " (caused by ", older, ")")
         task = f" (in {limits.cut(self._one_line(event.account.task), 80)})" if event.account.task else ""
         return limits.cut(summary, limits.SUMMARY_CHARS - len(task)) + task
 
@@ -118,6 +117,13 @@ class Describer:
         by_host = {self.text(host): tuple(sorted(hosts[host])) for host in sorted(hosts)}
         last = max((each.account.time_ns for each in members if each.account.time_ns), default=None)
         return Group(failure.summary, role, len(ranks) + unranked, tuple(sorted(ranks)), by_host, failure, label, last)
+
+
+def _joined(one: str, between: str, other: str, end: str) -> str:
+    """Fit two texts into a summary. If both are long, each gets half."""
+    room = limits.SUMMARY_CHARS - len(between + end)
+    one = limits.cut(one, max(room // 2, room - len(other)))
+    return one + between + limits.cut(other, room - len(one)) + end
 
 
 def _label(event: Event, role: Role) -> str | None:

@@ -134,7 +134,8 @@ SEE_ELSEWHERE = Rule(
     name="see-elsewhere",
     pattern=r"(?i)\b(?:see|check|inspect) (?:the )?(?:root cause above|previous error|(?:\w+ ){2,5}root cause)"
     r"|failed[.,;]? \(?(?:see|check) (?:the |its )?(?:\w+ ){1,2}above|error is (?:reported|shown) (?:as )?above"
-    r"|(?:due to|because of) (?:an? |the )?(?:previous|earlier|above) errors?|\. see (?:the )?logs? for (?:more )?details",
+    r"|(?:due to|because of) (?:an? |the )?(?:previous|earlier|above) errors?"
+    r"|\. see (?:the )?logs? for (?:more )?details",
     role="wrapper",
     advice=_CHILD,
     example="Exception: Start-up failed in a background process. See stack trace for root cause.",

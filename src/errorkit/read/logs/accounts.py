@@ -36,6 +36,8 @@ def _attempt(sightings: list[Sighting], path: str, local_rank: int | None) -> Ev
         guessed = each.unsure and each.ended is None  # For the very reason that no work followed it.
         if not guessed and (later or restarted or retry or each.ignored):
             afterwards = Afterwards(later.get(each.stream, _NO_WORK), anywhere, retry, each.ignored, restarted)
+        if each.ends_job:  # What follows a job's end says nothing of the errors before it.
+            later, anywhere = {}, _NO_WORK
         result.accounts += [each.freeze(path, origin, afterwards, place) for origin in reversed(subjects.of(each))]
     result.accounts.reverse()
     if logged := logged_before(result.accounts):  # They include any fatal message.

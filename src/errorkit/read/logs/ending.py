@@ -126,8 +126,7 @@ def _work(entry: Entry, exited: int) -> float:
 
 def _is_set_off(entries: list[Entry], index: int) -> bool:
     """Tell whether a line opens a box, or has a stack under it."""
-    above = entries[index - 1] if index else entries[index]
-    boxed = not above.words and len(above.line.text) > 20
+    boxed = index > 0 and entries[index - 1].is_rule
     return boxed or any(each.sign is None and STACK.match(each.words) for each in entries[index + 1 : index + 3])
 
 

@@ -44,7 +44,7 @@ class Format:
     signal: str | None = None
     about_others: bool = False  # The line's prefix names a launcher, and not the process that failed.
     reported_at_exit: bool = False
-    quotes_output: bool = False  # The indented lines after it are a copy of what a task printed.
+    quotes_output: bool = False  # The indented lines after it quote something: a task's output, or source code.
     innermost_first: bool = True  # The order of its frames, and of its errors.
     patience: int = 4  # Lines that may come between two of its own.
     example: str

@@ -146,7 +146,10 @@ class _Reader:
     def _read_ordinary(self, line: Line, stream: _Stream) -> None:
         sign, indented = sign_of(line.text.strip()), line.text.startswith(("  ", "\t"))
         names_a_step = self._steps.read(self._number, line.text)
-        if names_a_step or (indented and stream.block and stream.block.format.quotes_output and sign != "trouble"):
+        quoting = stream.block is not None and stream.block.format.quotes_output
+        if quoting and not indented and sign in ("progress", "success"):
+            stream.block = None
+        if names_a_step or (quoting and indented and sign != "trouble"):
             sign, self._follow_until = "noise", self._number + _FOLLOW
         elif self._scheduler_report.holds(line.text):
             sign = "epilogue"

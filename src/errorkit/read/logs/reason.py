@@ -42,6 +42,10 @@ class Entry(NamedTuple):
         text = self.line.text.replace("\b", "").rstrip(_MARGIN + "}")
         return " ".join((text if _FRAME.match(text) else text.lstrip(_MARGIN + "!+~>{")).split())
 
+    @property
+    def is_rule(self) -> bool:
+        return not self.words and len(self.line.text.strip()) > 20
+
 
 def gives_reason(text: str) -> bool:
     return len(_EMPTY_WORDS.sub(" ", text).split()) > 1 and not (points_back(text) or _ONLY_A_STATUS.search(text))
@@ -51,6 +55,10 @@ def reason(entries: list[Entry], index: int) -> str:
     """Return a grave line, with the lines that give its reason if it is a banner or only says where."""
     entry = entries[index]
     head = entry.words
+    if _ONLY_A_STATUS.search(head):
+        return head
+    if (top := _first_box(entries, index)) != index and gives_reason(entries[top].words):
+        return entries[top].words
     if index and _wraps(entries[index - 1], entry):
         head = f"{entries[index - 1].words} {head}"
     elif entry.line.level in _LEVELS and not entry.line.time:  # It was taken off with the line's prefixes.
@@ -63,6 +71,15 @@ def reason(entries: list[Entry], index: int) -> str:
         if place and entry.number - above.number <= 2 and gives_reason(above.words):  # As MATLAB prints it.
             return f"{above.words} {head}"
     return " ".join(body if body and not (place or gives_reason(head)) else [head, *body])
+
+
+def _first_box(entries: list[Entry], index: int) -> int:
+    """Of boxes that are stacked on one another, the first has the reason, and the others have details and advice."""
+    above = "".join(
+        "-" if each.is_rule else "t" if each.words else " " for each in entries[max(0, index - _REACH) : index]
+    )
+    stack = re.search(r"-t-(?:-t{1,3}-)?-$", above)
+    return index - len(stack[0]) + 1 if stack else index
 
 
 def _wraps(one: Entry, other: Entry) -> bool:

@@ -71,8 +71,9 @@ FORMATS = (
         example="srun: Terminating StepId=12.0",
     ),
     Notice(
-        markers=("CANCELLED AT", "operation was canceled"),
-        first=rf"{_SLURM_STOP}|^(?:Error: )?The operation was canceled",
+        markers=("CANCELLED AT", "KILLED AT", "operation was canceled"),
+        first=rf"{_SLURM_STOP}|^(?:Error: )?The operation was canceled"
+        r"|\*\*\* (?:JOB|STEP) \S+ KILLED AT \S+ WITH SIGNAL (?P<signal>\d+)",
         kind="cancelled",
         message="the scheduler cancelled the job",
         example="slurmstepd: error: *** STEP 12.0 ON n1 CANCELLED AT 2026-01-01T10:00:00 ***",

@@ -22,6 +22,7 @@ FORMATS = (
         markers=(": error: ",),  # As argparse and compilers print it.
         first=r"^(?P<message>\S+\.\w{1,4}(?::\d+){0,2}: error: .+)",
         ended="process",
+        quotes_output=True,
         example="train.py: error: unrecognized arguments: --lr",
     ),
     _Complaint(

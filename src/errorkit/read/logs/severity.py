@@ -13,7 +13,7 @@ class Severity(IntEnum):
     FATAL = 3
 
 
-# All of these but _SHOUTED see the line in lower case.
+# All of these but _LOW_LEVEL and _SHOUTED see the line in lower case.
 _HARMLESS = re.compile(
     r"^\W*(?:\S+ )?(?:warn|note\b|info\b|debug\b|hint\b|tip\b|caution)|^\+|^#[a-z]|^wandb:|\becho |\bwarn\b|warning:"
     r"|non.?fatal|\bignor(?:ed|ing)|^\W*if |on.error|error.(?:rate|file|log|path|bar|handl)"
@@ -23,7 +23,7 @@ _HARMLESS = re.compile(
     r"(?:0|none|false|[-+]?\d*\.\d\S*|\S+%)(?:[\s,]|$)"
     # What healthy jobs often print.
     r"|unable to register cu\w+ factory|failed call to cuinit|pip's dependency resolver|^(?:tput|stty|mesg): "
-    r"|going to /tmp instead|could not chdir to home"
+    r"|going to /tmp instead|could not chdir to home|^set mca parameter"
 )
 _FATAL = re.compile(
     r"\bfatal\b|(?<![\w-])abort(?:ing|ed)?\b(?! (?:if|on|when))|\b(?:abnormal|error|premature)(?:ly)? terminat"
@@ -42,6 +42,7 @@ _ERROR = re.compile(
     r"|^\[e::|^e: |^#0 +\S|\berror:$|^[\w.$]+(?:error|exception)(?:[:(]| in )|following errors?:"
     rf"|: (?:{_SYSTEM_ERROR})|^\S+: (?:cannot|can't|could not|couldn't|unable to|failed to|invalid|unrecognized) "
 )
+_LOW_LEVEL = re.compile(r"^(?:(?!ERROR|FATAL).){0,80}\b(?:TRACE|DEBUG|INFO)\b")  # After a prefix of no known form.
 _SHOUTED = re.compile(r"\bERROR\b(?=.*[a-z])|[a-z].*\bERROR\b|^\W*(?:\S+ ){0,3}ERROR\b")
 _MENTION = re.compile(
     r"\berror\b|\bfail(?:ed|ure|s)\b|\b(?:cannot|can't|could not|couldn't|unable to|not found|does not exist"
@@ -52,7 +53,7 @@ _MENTION = re.compile(
 def severity(line: Line) -> Severity:
     text = line.text.strip()[:300]
     lowered = text.lower()
-    if line.level in ("W", "I", "D") or _HARMLESS.search(lowered):
+    if line.level in ("W", "I", "D") or _HARMLESS.search(lowered) or _LOW_LEVEL.match(text):
         return Severity.NONE
     if line.level in ("C", "F", "FATAL") or _FATAL.search(lowered):
         return Severity.FATAL

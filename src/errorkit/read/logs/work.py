@@ -16,7 +16,8 @@ _PATTERNS: dict[Sign, str] = {
     r"|non-zero exit code|^the job to be|^note: run with|^node\.js v|remotetraceback:$|killing subprocess \d"
     r"|^\d+ +\||^\|  |^--> |^error(?:: aborting due| in rule)|^for more information about"
     r"|^collect2: error: ld returned|^g?make\[\d+\]: (?:enter|leav)ing directory|^={3,} [a-z ]+ ={3}"
-    r"|^usage: |^\[-|^srun: job step aborted|:\d+: note: |^removing output files of failed job",
+    r"|^usage: |^\[-|^srun: job step aborted|:\d+: note: "
+    r"|^removing output files of failed job|^in file included from",
     "restart": r"setting omp_num_threads|will restart worker group|\b(?:job|run) started\b",
     "step": r"^##\[group\]run ",  # Of a CI job. Some run even after one has failed.
     "retry": r"\b(?:retr(?:y\b|ying)|trying again|attempt #?\d|fall(?:ing|s)? ?back|skipping|ignoring"
