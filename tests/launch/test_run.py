@@ -6,7 +6,19 @@ from pathlib import Path
 import pytest
 
 import errorkit
-from support import PATIENCE, PYTHON, ROOT, execute, functions, is_alive, python, wait_for_file, wait_until, write
+from support import (
+    PATIENCE,
+    PYTHON,
+    ROOT,
+    execute,
+    functions,
+    is_alive,
+    python,
+    supervise,
+    wait_for_file,
+    wait_until,
+    write,
+)
 
 
 def test_each_rank_gets_its_variables(capfd, tmp_path):
@@ -105,3 +117,16 @@ def test_a_killed_supervisor_is_a_failure():
 def test_the_example_launchers(example):
     report = execute(PYTHON, ROOT / "examples" / example).stderr.rpartition("Root cause: ")[2].splitlines()
     assert (report[0].startswith("rank 1 "), report[1]) == (True, "  ValueError: shard 1 has no rows")
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("echo 'the list is empty' >&2", ": the list is empty"),
+        ("echo 'FATAL ERROR'; echo 'the list is empty'", ": the list is empty"),
+        ("echo 'the list is empty'", ""),
+        ("echo 'Loading the list' >&2", ""),
+    ],
+)
+def test_an_exit_has_last_words_only_if_they_may_be_its_reason(script, words):
+    assert supervise("sh", "-c", f"{script}; exit 3").root["summary"] == f"Exited with status 3{words}"

@@ -68,7 +68,7 @@ def _was_fatal(root: Event, job: Job) -> bool:
         return True
     if account.ended is None and any("ERROR" in line for line in account.output[-3:]):
         return False
-    return root.identifies_process or after is None or after.own.chatter < _MUCH_OUTPUT
+    return root.who.any_rank is not None or after is None or after.own.chatter < _MUCH_OUTPUT
 
 
 def _holding(links: list[Link]) -> dict[Event, Link]:

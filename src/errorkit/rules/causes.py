@@ -113,7 +113,8 @@ CAUSES = (
     ),
     Rule(
         name="shared-memory",
-        pattern=r"(?:insufficient|out of|unable to (?:allocate|open)|while creating) shared memory|</torch_\w+>",
+        pattern=r"(?:insufficient|out of|unable to (?:allocate|open)|while creating) shared memory|</torch_\w+>"
+        r"|/dev/shm/.{0,100}No space",
         category="memory",
         advice="Enlarge /dev/shm (Docker's --shm-size, or a memory-backed emptyDir), or use fewer loader workers.",
         example="RuntimeError: unable to write to file </torch_41_99_0>: No space left on device (28)",

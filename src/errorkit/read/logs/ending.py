@@ -45,6 +45,7 @@ class Ending:
 
     def __init__(self) -> None:
         self._entries: deque[Entry] = deque(maxlen=limits.ENDING_LINES)
+        self.quoted_until = 0  # The last line of a failed task's output, which is copied below the notice of its exit.
         self.over = False  # Whatever else comes is no part of the job's own ending.
 
     def read(self, number: int, line: Line, sign: Sign | None) -> None:
@@ -68,11 +69,11 @@ class Ending:
 
     def fatal_message(self, known: Sequence[Sighting]) -> FatalMessage | None:
         """Find a grave line that no work followed, unless it comes of an error that is already known."""
-        candidates = _candidates(list(self._entries), known[-limits.ENDING_LINES :])
+        candidates = _candidates(list(self._entries), known[-limits.ENDING_LINES :], self.quoted_until)
         return min(candidates, key=lambda each: each[:5], default=None)
 
 
-def _candidates(entries: list[Entry], known: Sequence[Sighting]) -> Iterator[FatalMessage]:
+def _candidates(entries: list[Entry], known: Sequence[Sighting], quoted_until: int) -> Iterator[FatalMessage]:
     notices = [each.number for each in known if each.is_notice]
     errors = sorted(each.number for each in known if not each.is_notice)
     headings = {each.number - 1 for each in known if each.ended is None and each.errors[-1].frames}
@@ -82,7 +83,8 @@ def _candidates(entries: list[Entry], known: Sequence[Sighting]) -> Iterator[Fat
         before = bisect_left(earlier, number)
         return before > 0 and bisect_left(output, number) - bisect_left(output, earlier[before - 1]) <= _APART
 
-    for later_runs, run in enumerate(reversed(_runs(_with_no_work_after(entries, max(notices, default=0))))):
+    grave = _with_no_work_after(entries, exited=max([quoted_until + 1, *notices]))
+    for later_runs, run in enumerate(reversed(_runs(grave))):
         for index in run[:_CANDIDATES]:
             number, line, _ = entries[index]
             if number in headings or follows(number, errors):

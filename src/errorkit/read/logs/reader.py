@@ -149,12 +149,14 @@ class _Reader:
         quoting = stream.block is not None and stream.block.format.quotes_output
         if quoting and not indented and sign in ("progress", "success"):
             stream.block = None
+        if quoting and indented and stream.block and stream.block.sighting.ends_job:
+            self.ending.quoted_until = self._number
         if names_a_step or (quoting and indented and sign != "trouble"):
             sign, self._follow_until = "noise", self._number + _FOLLOW
         elif self._scheduler_report.holds(line.text):
             sign = "epilogue"
         plain = sign in (None, "trouble", "noise") or (indented and sign != "bar" and line.text[0] == "\t")
-        in_message = stream.tracebacks.extend_message(line, plain)
+        in_message = stream.tracebacks.extend_message(line, plain and not names_a_step)
         self.surroundings.read(line, sign, in_message)
         self.ending.over |= sign == "step" and self.surroundings.step_failed
         if in_message and indented:
