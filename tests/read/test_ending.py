@@ -30,6 +30,7 @@ FATAL = {
         "Too many output arguments. Error in smooth (line 4)",
     ),
     "a banner": ("\n--> FATAL ERROR:\nthe inlet has no faces\n\n    From read()\n", "the inlet has no faces"),
+    "a bare word": ("FATAL ERROR\nthe inlet has no faces\n", "the inlet has no faces"),
     "a box, and advice": (
         f"{RULE}Fatal error:\nThe cut-off is longer than the box.\n\nFor more information, see the manual\n{RULE}",
         "The cut-off is longer than the box.",

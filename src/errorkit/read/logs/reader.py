@@ -142,6 +142,8 @@ class _Reader:
             self._read_ordinary(line, stream)
         elif line.text:
             self._follow_until = self._number + _FOLLOW
+        elif line.level in ("E", "FATAL") and not line.time:  # A banner that was all taken for a prefix.
+            self.ending.read(self._number, line, "trouble")
 
     def _read_ordinary(self, line: Line, stream: _Stream) -> None:
         sign, indented = sign_of(line.text.strip()), line.text.startswith(("  ", "\t"))
