@@ -25,6 +25,20 @@ FATAL = {
         "ERROR: LoadError: the span is empty\nStacktrace:\n [1] solve(x::Int64)\n   @ Main ~/s.jl:3\n",
         "LoadError: the span is empty",
     ),
+    "a long stack": (
+        "ERROR: KeyError: key 3 not found\nStacktrace:\n"
+        + "".join(f"  [{n}] f()\n    @ M a.jl:3\n" for n in range(40)),
+        "KeyError: key 3 not found",
+    ),
+    "a compiler's, before the build tool's": (
+        "A.java:3: error: cannot find symbol\n1 error\n> Task :compile\nBUILD FAILED in 2s\nsee the report\n"
+        + STEP_FAILED,
+        "A.java:3: error: cannot find symbol",
+    ),
+    "before a CI job's clean-up": (
+        "ERROR: the service did not start\nPost job cleanup.\n" + "git config --unset\n" * 60,
+        "ERROR: the service did not start",
+    ),
     "a place below its reason": (
         "Too many output arguments.\n\nError in smooth (line 4)\n",
         "Too many output arguments. Error in smooth (line 4)",
@@ -114,6 +128,16 @@ def test_a_line_that_merely_came_last_is_no_reason():
 @pytest.mark.parametrize("before", ["Resuming from step 40\n", "rows=9 skipped=0\n", "WARNING: the cache is cold\n"])
 def test_no_line_before_a_fatal_traceback_excuses_it(before):
     assert explain_log(before + traceback_text("KeyError: 1") + EPILOGUE).root_cause.summary == "KeyError: 1"
+
+
+@pytest.mark.parametrize("fatal", [traceback_text("KeyError: 1"), 'Exception in thread "main" a.KeyException: 1\n'])
+def test_nor_does_a_warning_about_other_trouble(fatal):
+    assert explain_log("WARNING: unable to load the native library\n" + fatal).failed
+
+
+def test_an_abort_is_sure_only_with_its_reason():
+    logs = ("Program received signal SIGABRT\n", "free(): double free detected in tcache 2\n")
+    assert [explain_log(log).confidence for log in logs] == ["medium", "high"]
 
 
 def test_work_counts_however_much_later_it_comes():

@@ -56,6 +56,8 @@ def decide(job: Job) -> Verdict:
     alone = not (doubted or rivals) and all(each.alike == root.alike for each in causes)
     # A log can only suggest that a kill came first. A supervisor saw that nothing in the job sent it.
     sure = (root.conclusive and _was_fatal(root, job)) or (account.recorded and what.signal == "SIGKILL")
+    # A program aborts for a reason, which it is likely to have printed in words that were not recognised.
+    sure &= account.recorded or what.signal != "SIGABRT" or bool(what.message or what.chain)
     return Verdict(root, roles, "high" if alone and sure else "medium", reasons, doubted)
 
 

@@ -33,12 +33,19 @@ def work_followed(job: Job) -> Iterator[Link]:
         after, ended = each.account.afterwards, each.account.ended
         if after is None or after == _NOTHING:
             continue
+        if job.exits and ended == "process" and each.in_passing and not _did_more(after):
+            continue  # A compiler's error is followed by its context, and by the build tool's words.
         if basis := _survival(each, after):
             # The work may be that of others, who missed this thread only later.
             missed = ended == "thread" and not after.ignored and any(loss.follows(each) for loss in losses)
             yield Link(each, "survived", "guessed" if missed else basis, _WENT_ON)
         elif after.restarted and ended in (None, "process") and (later := [e for e in errors if e.follows(each)]):
             yield Link(each, "survived", "guessed", "The job seemed to start again after an earlier error.", later)
+
+
+def _did_more(after: Afterwards) -> bool:
+    work = after.anywhere
+    return bool(work.progress or work.success or work.chatter >= 1 or after.restarted or after.retry or after.ignored)
 
 
 def _survival(event: Event, after: Afterwards) -> Basis | None:

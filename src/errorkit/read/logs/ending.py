@@ -122,7 +122,7 @@ def _work(entry: Entry, exited: int) -> float:
     if entry.sign is None or (entry.sign == "trouble" and entry.number > exited):
         return _LOGGED_WORK if entry.line.level in ("I", "D") else 0 if STACK.search(entry.words) else _WORK[None]
     if entry.sign == "noise":
-        return _WORK[None] / 2 * (bool(entry.words) and entry.number > exited)
+        return _WORK[None] / 2 * (bool(entry.words) and entry.number > exited and entry.words[0] != "@")
     return _ALLOWED[Severity.ERROR] if _ENDED_WELL.search(entry.words) else _WORK.get(entry.sign, 0)
 
 

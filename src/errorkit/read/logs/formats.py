@@ -74,6 +74,8 @@ class Block:
         sighting.errors = [Draft(format.type, format.message.format_map(found | {"signal": signal}))]
         for name in ("kind", "witness", "ended", "sender", "signal", "innermost_first", "reported_at_exit"):
             setattr(sighting, name, getattr(format, name))
+        if format.ended and sighting.logged:  # No logger prints these, so the line before is about something else.
+            sighting.logged = sighting.retry = False
         if format.about_others:
             sighting.origin = sighting.origin._replace(rank=None, pid=None, local_rank=None)
         self._fill(match)

@@ -22,7 +22,7 @@ from .scan import scan
 from .sighting import Draft, Sighting
 from .steps import Steps
 from .surroundings import OPENING_LINES, Surroundings
-from .work import PROGRESS, SchedulerReport, sign_of
+from .work import CLEAN_UP, PROGRESS, SchedulerReport, sign_of
 
 _FOLLOW = 40  # Lines that are read after a failure, to see whether work goes on.
 _SEARCHED_BYTES = 4 * limits.MIB  # Of the lines beyond those, in all, that are searched for progress.
@@ -160,11 +160,11 @@ class _Reader:
         plain = sign in (None, "trouble", "noise") or (indented and sign != "bar" and line.text[0] == "\t")
         in_message = stream.tracebacks.extend_message(line, plain and not names_a_step)
         self.surroundings.read(line, sign, in_message)
-        self.ending.over |= sign == "step" and self.surroundings.step_failed
         if in_message and indented:
             self._follow_until = self._number + _FOLLOW
         elif not names_a_step:
             self.ending.read(self._number, line, sign)
+        self.ending.over |= (sign == "step" and self.surroundings.step_failed) or line.text.endswith(CLEAN_UP)
 
     def with_fatal_message(self, sightings: list[Sighting]) -> list[Sighting]:
         if found := self.ending.fatal_message(sightings):

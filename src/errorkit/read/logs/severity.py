@@ -50,10 +50,14 @@ _MENTION = re.compile(
 )
 
 
+def is_routine(line: Line) -> bool:
+    return line.level in ("I", "D") or bool(_LOW_LEVEL.match(line.text))
+
+
 def severity(line: Line) -> Severity:
     text = line.text.strip()[:300]
     lowered = text.lower()
-    if line.level in ("W", "I", "D") or _HARMLESS.search(lowered) or _LOW_LEVEL.match(text):
+    if line.level == "W" or is_routine(line) or _HARMLESS.search(lowered):
         return Severity.NONE
     if line.level in ("C", "F", "FATAL") or _FATAL.search(lowered):
         return Severity.FATAL

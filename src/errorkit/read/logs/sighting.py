@@ -110,7 +110,8 @@ class Sighting:
         # torchrun names the first worker to die, so it had not begun to stop any.
         sender = "outside" if self.ended == "attempt" and self.signal == "SIGTERM" else self.sender
         frames, ended = detail.frames if detail else (), "job" if self.ends_job else self.ended
-        if self.logged and ended == "process" and self.stream.rank is None:  # A handler at the top printed it.
+        # A handler at the top printed it. After a mere warning, only more output would show that.
+        if self.logged and ended == "process" and self.stream.rank is None and (self.lines_after or not self.retry):
             ended = None
         return Account(
             self.witness,

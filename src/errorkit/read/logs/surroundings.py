@@ -6,6 +6,7 @@ from collections import deque
 from ... import limits
 from ...evidence import Work
 from .prefixes import NOBODY, Line, Origin
+from .severity import is_routine
 from .sighting import Sighting
 from .work import Sign, first_diagnostic, sign_of
 
@@ -61,7 +62,7 @@ class Surroundings:
 
     def remember(self, line: Line, sign: Sign | None) -> None:
         self.recent.append(limits.cut(_LEVELS.get(line.level or "", "") + line.text.strip(), _LINE_CHARS))
-        if sign == "trouble" or line.level in _LEVELS:
+        if (sign == "trouble" and not is_routine(line)) or line.level in _LEVELS:
             self._trouble = self.recent[-1]
 
     def read(self, line: Line, sign: Sign | None, in_message: bool) -> None:

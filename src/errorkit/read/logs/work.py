@@ -11,7 +11,7 @@ MARKERS = ("Setting OMP_NUM_THREADS", "will restart worker group")
 _STEPS = r"(?:step|epoch|iter|iteration|batch|loss|episode|round|shard|chunk)s?\b\W{0,4}\d"
 # Tried in this order, on the line in lower case.
 _PATTERNS: dict[Sign, str] = {
-    "noise": r"^(?:wandb:|frame #|\[bt\]|at |\.\.\. \d+ more|warnings\.warn|\W*$)|warning: |nccl (?:info|warn)"
+    "noise": r"^(?:wandb:|frame #|\[bt\]|at |@ \S|\.\.\. \d+ more|warnings\.warn|\W*$)|warning: |nccl (?:info|warn)"
     r"|^(?:error_file|traceback) ?:|^(?:other )?failures:|^root cause|^<no_other|^\S+ failed$"
     r"|non-zero exit code|^the job to be|^note: run with|^node\.js v|remotetraceback:$|killing subprocess \d"
     r"|^\d+ +\||^\|  |^--> |^error(?:: aborting due| in rule)|^for more information about"
@@ -30,7 +30,7 @@ _PATTERNS: dict[Sign, str] = {
     "epilogue": r"^\W*(?:(?:slurm|pbs|batch|the) )?(?:(?:job|script)\b.{0,40}\b(?:end|finish|complet|done|stat|id\b)"
     r"|(?:end|finish|stop|complet|done)\w* ?(?:at|on|time|date|of (?:job|script))\b|(?:real|user|sys)\s+\d"
     r"|exit (?:code|status)|(?:total |max\w* |job )?(?:elapsed|wall|cpu|memory|resources?\b|run ?time)"
-    r"|\d+\.(?:batch|extern|0) )|\bepilog",
+    r"|\d+\.(?:batch|extern|0) )|\bepilog|post job cleanup",
     "progress": rf"\b{_STEPS}|\d ?/ ?\d+\]|\bprocessed \d|http/[\d.]+\" 2",
     "ending": r"^(?!.*(?:all done|exit\w* (?:successfully|normally)|normal(?:ly)? terminat|terminated normally)).*?"
     r"(?:\bexit|shut(?:ting)? ?down|terminat|clean(?:ing|ed)? ?up|stopp(?:ing|ed)|clos(?:ing|ed)|flushing|destroy)",
@@ -47,6 +47,7 @@ _POINTS_BACK = re.compile(
     r"(?i)\b(?:previous|earlier|above) errors?\b|\berrors? above\b|\bbecause of errors\b|\. see log|^a traceback is cut"
 )
 
+CLEAN_UP = "Post job cleanup."  # As GitHub Actions says it, however the job went.
 PROGRESS = re.compile(_STEPS.encode(), re.IGNORECASE)  # To look for among lines that are not otherwise read.
 _UNDER_WAY = re.compile(r"(?i)^\w+ing\b|\.\.\.$")
 
