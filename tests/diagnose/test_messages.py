@@ -24,6 +24,11 @@ def root(log):
         (f"{NCCL}\nncclSystemError: a call failed.\nLast error:\nthe segment is full", " - the segment is full"),
         ("RuntimeError: the actor died\nReason: its node is gone", " - its node is gone"),
         ("ValueError: the shapes differ\nleft has 3 rows", "ValueError: the shapes differ"),
+        ("ConfigError: ----------\nthe queue has no name", " - the queue has no name"),
+        ("KeyError: 'x'\ncopying the results", "KeyError: 'x'"),
+        ("KeyError: 0\ncopying the results", "KeyError: 0"),
+        ("KeyError: ''\ncopying the results", "KeyError: ''"),
+        ("ValueError: 配置为空\ncopying the results", "ValueError: 配置为空"),
     ],
 )
 def test_a_reason_below_the_first_line_is_in_the_summary(error, ending):

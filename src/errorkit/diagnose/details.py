@@ -11,6 +11,7 @@ _REASON = re.compile(
     re.MULTILINE,
 )
 _ERROR_STACK = re.compile(r"error stack:\n(?:.*\n)*(.+)")  # MPICH's
+_DIVIDER = re.compile(r"[\W_]*([^\w\s'\"]|_)\1\1[\W_]*")  # A row of dashes, stars or the like.
 _WORDS = re.compile(r"[A-Za-z]{2}.*(?::\s+\S.*)?")
 
 
@@ -21,6 +22,6 @@ def detail(message: str) -> str:
     message, first = message[: 2 * limits.STATEMENT_CHARS], headline(message)
     reasons = [match for match in _REASON.finditer(message) if not match[0].lstrip().startswith("nccl")]
     found = [match["labelled"] or match["quoted"] for match in reasons] + _ERROR_STACK.findall(message)
-    if not _WORDS.search(first):  # It begins with a rule of dashes.
+    if _DIVIDER.fullmatch(first[:200]):
         found += _WORDS.findall(message)
     return next((line.strip() for line in found if line.strip() not in first), "")
