@@ -116,10 +116,7 @@ def test_an_exit_that_was_caught_is_forgotten():
 @pytest.mark.parametrize(
     ("script", "summary"),
     [
-        (
-            "echo starting; echo 'the vocabulary is empty' >&2; echo bye; exit 3",
-            "Exited with status 3: the vocabulary is empty",
-        ),
+        ("echo 'the vocabulary is empty' >&2; echo bye; exit 3", "Exited with status 3: the vocabulary is empty"),
         ("echo 'tiles do not fit' >&2; kill -ABRT $$", "Killed by SIGABRT (aborted): tiles do not fit"),
         (
             "echo 'pack: a.bin: cannot stat' >&2; echo 'pack: failing due to previous errors' >&2; exit 2",

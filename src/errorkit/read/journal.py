@@ -11,6 +11,7 @@ from .jsonfile import integer
 
 SUFFIX = ".journal"
 
+_EVENT = re.compile(r"@([a-z]{1,20})\t(.*)")
 _FRAME = re.compile(r'  File "(.*)", line (\d{1,9}|\?+) in (.*)')
 _FATAL = re.compile(r"(?:Fatal Python error|Windows fatal exception): (.*)")
 _OURS = re.compile(r"errorkit[/\\]capture[/\\]")
@@ -55,9 +56,11 @@ def read_journal(path: str) -> Journal:
     frames: list[Frame] = []
     stacks: list[list[Frame]] = []
     crashed: list[Frame] | None = None
+    unfinished = ""  # faulthandler writes a line in pieces, and an event can come between them.
     for number, line in enumerate(lines, 1):
-        if line.startswith("@"):
-            name, *fields = line[1:].split("\t")
+        if noted := _EVENT.search(line):
+            unfinished = (unfinished + line[: noted.start()])[: limits.STATEMENT_CHARS]
+            name, fields = noted[1], noted[2].split("\t")
             event = {key: value for key, _, value in (each.partition("=") for each in fields)}
             if name == "process":
                 journal.process = event | journal.process
@@ -66,7 +69,9 @@ def read_journal(path: str) -> Journal:
                 journal.process |= event
             else:
                 journal.events.append((name, event))
-        elif line.endswith("(most recent call first):"):
+            continue
+        line, unfinished = unfinished + line, ""
+        if line.endswith("(most recent call first):"):
             stacks.append(frames := [])
             if journal.fatal and crashed is None and line.startswith(("Current thread 0", "Stack")):
                 crashed = frames
