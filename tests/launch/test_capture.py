@@ -82,6 +82,15 @@ def test_an_exit_and_where_it_was_called(source, summary):
     assert (root["summary"], functions(root)[-1]) == (summary, "check")
 
 
+def test_an_os_exit_that_a_tool_slows_down_was_not_caught():
+    venv.create("env")
+    (packages,) = Path("env/lib").glob("*/site-packages")
+    write(packages / "slow.pth", "import slow_exit")
+    write(packages / "slow_exit.py", "import os, time\nos._exit = lambda n, end=os._exit: time.sleep(1) or end(n)")
+    root = supervise("env/bin/python", write("job.py", "import os\ndef check(): os._exit(4)\ncheck()")).root
+    assert (root["summary"], functions(root)) == ("Exited with status 4", ["<module>", "check"])
+
+
 def test_a_workers_crash_is_not_part_of_its_ranks_lost_connection():
     source = f"""
         import multiprocessing, sys

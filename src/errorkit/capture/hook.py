@@ -66,8 +66,9 @@ def _watch_worker() -> None:
 
 
 def _watch_processes() -> None:
-    for module, name in ((sys, "exit"), (os, "_exit"), (builtins, "exit"), (builtins, "quit")):
+    for module, name in ((sys, "exit"), (builtins, "exit"), (builtins, "quit")):
         spy(module, name, before=lambda caller, args: _observer.exit_called(caller, args[0] if args else None))
+    spy(os, "_exit", before=lambda caller, args: _observer.exit_called(caller, args[0] if args else None, final=True))
     for name in ("kill", "killpg"):
         spy(os, name, before=lambda caller, args: _observer.signal_sent(*args))
     if hasattr(os, "WIFSIGNALED"):

@@ -105,7 +105,8 @@ class Observer:
             self.thread_errors += 1
             room.use(self.write, f".thread-{self.thread_errors}.json", error)
 
-    def exit_called(self, caller: FrameType | None, status: object) -> None:
+    def exit_called(self, caller: FrameType | None, status: object, final: bool = False) -> None:
+        """A `final` exit raises nothing, so it cannot be caught, however long a tool that wraps it may take."""
         if _thread.get_ident() != self.main_thread or self.died:
             return
         status = int(status) if isinstance(status, int) else status  # Python does not print a bool or an enum.
@@ -116,7 +117,7 @@ class Observer:
         self.journal.note("exit", code=code & 0xFF, handler="SIGTERM" if _in_sigterm_handler(caller) else None)
         if passing_on:
             return
-        self.exiting, self.looks_since_exit = bool(code), 0
+        self.exiting, self.looks_since_exit = bool(code), None if final else 0
         if not code:
             self.retract()
             if "rank" in self.who and self.journal.descriptor.is_ours():
