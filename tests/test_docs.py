@@ -9,7 +9,7 @@ import yaml
 
 from errorkit import limits
 from errorkit.cli.arguments import parse
-from errorkit.launch.job import Job
+from errorkit.supervise.job import Job
 from support import ROOT, execute, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -35,7 +35,7 @@ _LAZY = {
     "Report": "model",
     "Rule": "rules",
     "explain": "api",
-    "run": "launch.run",
+    "run": "supervise.run",
 }
 
 TYPE_CHECKING = False
@@ -45,9 +45,9 @@ if TYPE_CHECKING:
     from .api import explain
     from .launch.child_failed import ChildFailedError
     from .launch.process_failure import ProcessFailure
-    from .launch.run import run
     from .model import Failure, Frame, Group, Report
     from .rules import Rule
+    from .supervise.run import run
 else:
 
     def __getattr__(name: str) -> object:

@@ -14,7 +14,7 @@ from . import watcher
 from .context import shared
 from .guard import after_fork, guarded, room
 from .observer import Observer
-from .spies import spy
+from .patches import spy
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

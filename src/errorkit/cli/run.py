@@ -6,18 +6,18 @@ import argparse
 import os
 import sys
 
-from ..launch.descriptors import say
-from ..launch.job import Job
-from ..launch.supervisor import Supervisor
+from ..supervise.descriptors import say
+from ..supervise.job import Job
+from ..supervise.supervisor import Supervisor
 from . import files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from ..launch.folder import NodeFolder
     from ..model import Report
     from ..rules import Rule
+    from ..supervise.folder import NodeFolder
 
 
 def run(options: argparse.Namespace) -> int:

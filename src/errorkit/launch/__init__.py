@@ -1,1 +1,1 @@
-"""What runs in the parent: supervising a job, and raising its failure as an exception."""
+"""For launcher authors: a child's failure as an exception, and handing its root cause up."""

@@ -8,8 +8,8 @@ import pytest
 
 import errorkit
 from errorkit import limits
-from errorkit.launch.folder import NodeFolder
-from errorkit.launch.job import Job
+from errorkit.supervise.folder import NodeFolder
+from errorkit.supervise.job import Job
 from support import ERRORKIT, PATIENCE, PYTHON, cli, kill_tree, wait_for_file, write
 
 RUN = [*ERRORKIT, "run", "--dir", "shared"]

@@ -12,7 +12,7 @@ _SUSPENDED = 2.0
 _HUNG = "hung"
 
 
-class Silence:
+class HangDetector:
     def __init__(self, seconds: float, relay: Relay, folder: NodeFolder | None) -> None:
         self._seconds, self._relay, self._folder = seconds, relay, folder
         self._shared = folder if folder is not None and folder.shared else None

@@ -13,11 +13,11 @@ from . import commands, memory
 from .descendants import Descendants, adopt_orphans
 from .descriptors import fill_closed_streams, ready
 from .folder import NodeFolder
+from .hang_detector import HangDetector
 from .job import Job
 from .lifeline import Lifeline
 from .relay import Relay
 from .signals import Signals, stop_meant_by
-from .silence import Silence
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -111,8 +111,8 @@ class Supervisor:
         if job.timeout:
             self._after(job.timeout, lambda: self._end("timeout", f"reached after {job.timeout:g} s"))
         if job.hang_timeout:
-            self._silence = Silence(job.hang_timeout, self.relay, self.folder)
-            self._after(self._silence.interval, self._listen)
+            self._hangs = HangDetector(job.hang_timeout, self.relay, self.folder)
+            self._after(self._hangs.interval, self._listen)
 
     def _hold(self) -> None:
         if self._lifeline is not None:
@@ -189,11 +189,11 @@ class Supervisor:
         self._after(0.05 if self._stopping else min(self._pause, 30), self._sample)
 
     def _listen(self) -> None:
-        self._after(self._silence.interval, self._listen)
-        if self._stop is not None or self._stopping or not self._silence.began():
+        self._after(self._hangs.interval, self._listen)
+        if self._stop is not None or self._stopping or not self._hangs.began():
             return
         self._note_stop("hang", f"no output for {self.job.hang_timeout:g} s")
-        patience = _DUMP_SECONDS + (2 * self._silence.interval + 1 if self.folder and self.folder.shared else 0)
+        patience = _DUMP_SECONDS + (2 * self._hangs.interval + 1 if self.folder and self.folder.shared else 0)
         self._after(patience, self._hung)
         if self.folder is not None and sys.platform != "win32":
             hooked = {int(pid) for name in os.listdir(self.folder.path) if (pid := name.partition("-")[0]).isdigit()}

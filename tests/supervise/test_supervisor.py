@@ -13,9 +13,9 @@ import pytest
 
 import errorkit
 from errorkit import limits
-from errorkit.launch.descendants import Descendants
-from errorkit.launch.folder import NodeFolder
-from errorkit.launch.job import Job
+from errorkit.supervise.descendants import Descendants
+from errorkit.supervise.folder import NodeFolder
+from errorkit.supervise.job import Job
 from support import (
     ERRORKIT,
     PATIENCE,
@@ -200,10 +200,10 @@ def test_with_no_room_anywhere_the_status_is_still_the_jobs():
     assert (done.returncode, done.stdout) == (3, "ran\n")
 
 
-@pytest.mark.parametrize("broken", ["errorkit.launch.descendants.Descendants.sample", "errorkit.api.diagnose"])
+@pytest.mark.parametrize("broken", ["errorkit.supervise.descendants.Descendants.sample", "errorkit.api.diagnose"])
 def test_a_bug_in_errorkit_never_stops_the_job(broken, monkeypatch):
     monkeypatch.delenv("ERRORKIT_STRICT")
-    main = f"import errorkit.api, errorkit.cli, errorkit.launch.descendants, sys\n{broken} = lambda *args: 1 / 0\nsys.exit(errorkit.cli.main())"
+    main = f"import errorkit.api, errorkit.cli, errorkit.supervise.descendants, sys\n{broken} = lambda *args: 1 / 0\nsys.exit(errorkit.cli.main())"
     done = execute(PYTHON, "-c", main, "run", "--", "sh", "-c", "sleep 0.3; echo ran; exit 3")
     assert (done.returncode, done.stdout, "Traceback" in done.stderr) == (3, "ran\n", False)
 

@@ -12,11 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from .. import api
+from ..launch.child_failed import ChildFailedError
+from ..launch.process_failure import ProcessFailure
 from ..rules import Rule
 from . import call, commands
-from .child_failed import ChildFailedError
 from .job import Job, python_command
-from .process_failure import ProcessFailure
 
 
 def run(

@@ -66,5 +66,5 @@ class Job:
 def python_command(module: str) -> list[str]:
     """Return a command that runs `main()` of one of errorkit's modules, and finds what this process finds."""
     path = [folder for folder in sys.path if isinstance(folder, str)]
-    source = f"import sys; sys.path[:] = {path!r}; from errorkit.launch.{module} import main; main()"
+    source = f"import sys; sys.path[:] = {path!r}; from errorkit.supervise.{module} import main; main()"
     return [sys.executable, "-c", source]

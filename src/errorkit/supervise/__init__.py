@@ -1,0 +1,1 @@
+"""`errorkit run` and `errorkit.run`: run a job, pass on its output and signals, and keep the evidence."""
