@@ -15,6 +15,7 @@ import errorkit
 ROOT = Path(__file__).parent.parent
 PYTHON = sys.executable
 ERRORKIT = [PYTHON, "-m", "errorkit"]
+RUN = [*ERRORKIT, "run", "--"]
 PATIENCE = 120  # Seconds. Only a test that has already failed waits this long.
 SEGFAULT = "import ctypes; ctypes.string_at(0)"
 
@@ -119,5 +120,17 @@ def error_file(name, message, *, second=1_700_000_000, function="main", **detail
     return write(name, json.dumps(record))
 
 
+CHECKPOINT = """
+    import os, signal, sys, time
+    seen = []
+    signal.signal(signal.SIGTERM, lambda *args: seen.append(1))
+    signal.signal(signal.SIGINT, lambda *args: seen.append(1))
+    open("up", "w").write(str(os.getpid()))
+    while not seen:
+        time.sleep(0.01)
+    time.sleep(1)
+    print("checkpointed after", len(seen))
+    sys.exit(7)
+"""
 PEER_LOST = "RuntimeError: [pair.cc:553] Connection closed by peer [10.0.0.1]:4100"
 TIMED_OUT = "RuntimeError: [unbound_buffer.cc:78] Timed out waiting 5000ms for recv operation to complete"

@@ -11,6 +11,7 @@ ERRORS = 128  # In all the chains and groups of one exception.
 GROUP_DEPTH = 8
 VALUES = 50  # Locals of a frame, keys of the context, notes of an exception.
 VALUE_CHARS = 300  # One of those values, a source line or a line of output.
+LOCALS_CHARS = 512 * KIB  # Of all the locals in one record.
 STR_SECONDS = 2.0  # For all of the job's own __str__ and __repr__ methods together.
 
 # Reading
@@ -31,6 +32,7 @@ TASKS = 1024  # Named in one line. Slurm prints a line for each node.
 # Supervising
 OUTPUT_BYTES = 8 * MIB
 PROCESSES = 10_000  # Ended ones that are remembered, by the supervisor or by any Python parent.
+EXITS = 100  # Calls to exit that one process catches, past which the hook notes none.
 NODES_READ_BY_ALL = 64  # In a larger job, only the first node reads the others' evidence.
 
 # One report

@@ -4,6 +4,7 @@ import json
 import os
 import stat
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -26,6 +27,20 @@ CONDITIONS = {
         "size = int(open('/proc/self/statm').read().split()[0]) * 4096 + 50 * 2**20\n"
         "resource.setrlimit(resource.RLIMIT_AS, (size, size))\nheld = []\nwhile True: held.append(bytearray(2**16))",
         "MemoryError",
+    ),
+    "no memory for small objects": (
+        "size = int(open('/proc/self/statm').read().split()[0]) * 4096 + 50 * 2**20\n"
+        "resource.setrlimit(resource.RLIMIT_AS, (size, size))\nglobal held; held = None\nwhile True: held = (held,)",
+        "MemoryError",
+    ),
+    "a lowered limit on descriptors": (
+        "resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))\nheld = []\nwhile True: held.append(os.open('/dev/null', 0))",
+        "OSError: [Errno 24] Too many open files: '/dev/null'",
+    ),
+    "no descriptors after an earlier record": (
+        "import errorkit; errorkit.get_error_handler().record_exception(KeyError('earlier'))\n"
+        "resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))\nheld = []\nwhile True: held.append(os.open('/dev/null', 0))",
+        "OSError: [Errno 24] Too many open files: '/dev/null'",
     ),
     "recursion": ("main()", "RecursionError: maximum recursion depth exceeded"),
     "closed stderr": ("sys.stderr.close(); os.close(2)\nraise ValueError('mine')", "ValueError: mine"),
@@ -181,18 +196,22 @@ def test_a_second_signal_waits_for_the_record(name, status, error_path):
     assert errorkit.explain(error_path).root_cause.message == "mine"
 
 
-def test_a_signal_handler_that_raises_during_recording_does_not_lose_the_record(error_path):
-    done = python(job("""
-        signal.signal(signal.SIGUSR1, lambda *args: 1 / 0)
+@pytest.mark.parametrize("raised", ["ZeroDivisionError", "TimeoutError(110, 'late')", "OSError('late')"])
+@pytest.mark.parametrize("thread", ["threading.main_thread()", "other"])
+def test_a_signal_handler_that_raises_during_recording_does_not_lose_the_record(raised, thread, error_path):
+    done = python(job(f"""
+        def handler(*args): raise {raised}
+        signal.signal(signal.SIGUSR1, handler)
+        (other := threading.Thread(target=time.sleep, args=[600], daemon=True)).start()
         class Odd(Exception):
             sent = []
             def __str__(self):
                 if not self.sent:
-                    self.sent.append(signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1))
+                    self.sent.append(signal.pthread_kill({thread}.ident, signal.SIGUSR1)); time.sleep(0.1)
                 return "mine"
         raise Odd
     """))  # fmt: skip
-    assert (done.returncode, done.stderr.endswith("Odd: mine\n")) == (1, True)
+    assert (done.returncode, done.stderr.endswith("Odd: mine\n"), "could not" in done.stderr) == (1, True, False)
     assert errorkit.explain(error_path).root_cause.message == "mine"
 
 
@@ -200,3 +219,41 @@ def test_a_job_that_closes_every_descriptor_keeps_its_data_clean(error_path):
     write("data", "")
     python(job("os.closerange(3, 2048)\nheld = [open('data', 'a') for _ in range(20)]\nos.abort()"))
     assert os.path.getsize("data") == 0
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "enable(); errorkit.record(int)(); os.abort()",
+        "enable(); errorkit.record(os.abort)()",
+        "errorkit.record(enable)(); os.abort()",
+    ],
+)
+def test_the_jobs_own_faulthandler_file_stays(steps, error_path):
+    done = python(f"import errorkit, faulthandler, os\nenable = lambda: faulthandler.enable(open('own', 'w'))\n{steps}")
+    assert (done.stderr, Path("own").read_text().startswith("Fatal Python error: Aborted")) == ("", True)
+
+
+def test_a_record_with_endless_locals_can_be_read_back(error_path):
+    source = """
+        sys.excepthook = lambda *error: None
+        names = ", ".join(f"v{n}=text" for n in range(50))
+        scope = {"text": "\\U0001f600" * 300}
+        exec(f"def down(n, {names}): return down(n - 1) if n else 1 / 0", scope)
+        def fail(depth):
+            try: fail(depth - 1) if depth else None
+            finally: scope["down"](150)
+        fail(30)
+    """
+    python(job(source), env={"ERRORKIT_LOCALS": "1"})
+    report = errorkit.explain(error_path)
+    assert (report.root_cause.exception_type, report.notes) == ("ZeroDivisionError", ())
+    assert "too many locals" in error_path.read_text()
+
+
+def test_replacing_an_error_file_keeps_its_mode(error_path):
+    write(error_path, "{}")
+    os.utime(error_path, (0, 0))
+    error_path.chmod(0o600)
+    python(job("raise ValueError('mine')"))
+    assert (stat.S_IMODE(error_path.stat().st_mode), "mine" in error_path.read_text()) == (0o600, True)

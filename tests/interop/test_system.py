@@ -61,6 +61,23 @@ def test_as_pid_1_it_reaps_orphans_and_passes_signals_on():
     assert (done.returncode, done.stdout) == (3, "told\n")
 
 
+@pytest.mark.parametrize(
+    "fill", ['cat /dev/zero > "$TMPDIR/all"; "$@"', '"$@" sh -c \'cat /dev/zero > "$TMPDIR/all"; "$@"\' sh']
+)
+def test_a_full_tmpdir_still_gives_a_report(fill):
+    script = f'mount -t tmpfs -o size=1m none "$TMPDIR"; {fill} python -c "1 / 0"'
+    done = execute("unshare", "--mount", "sh", "-c", script, "sh", *ERRORKIT, "run", "--report", "report.json", "--")
+    source = errorkit.explain("report.json").root_cause.source
+    shutil.rmtree(Path(source).parents[2])
+    assert (done.returncode, done.stderr.endswith("ZeroDivisionError: division by zero\n")) == (1, True)
+
+
+def test_output_to_a_disk_that_fills_is_never_a_success():
+    script = 'mkdir small; mount -t tmpfs -o size=64k none small; "$@" seq 100000 > small/out'
+    done = execute("unshare", "--mount", "sh", "-c", script, "sh", *ERRORKIT, "run", "--")
+    assert (done.returncode, done.stderr) == (1, "errorkit: some output was lost: No space left on device\n")
+
+
 def test_the_html_report_in_chromium(monkeypatch):
     monkeypatch.delenv("TMPDIR")  # Chromium makes a socket there, and this path is too long for one.
     attack = "<script>document.title='run'</script><img src=x onerror=document.write(1)>"
@@ -112,6 +129,8 @@ def test_an_install_runs_the_example_outside_the_checkout(source):
     shutil.copy(ROOT / "examples/train.py", ".")
     done = execute("env/bin/errorkit", "run", "-n", 4, "--report", "report.html", "--", "env/bin/python", "train.py")
     assert done.stderr.endswith("ValueError: batch 3 has 0 rows\n")
+    isolated = execute("env/bin/errorkit", "run", "env/bin/python", "-I", "-c", "import os; os.abort()")
+    assert "<string>:1 in <module>" in isolated.stderr
     assert "prefers-color-scheme" in Path("report.html").read_text()
     assert {"py.typed", "report.schema.json", "error-file.schema.json"} <= {
         path.name for path in Path("env/lib").glob("*/site-packages/errorkit/**/*")

@@ -11,8 +11,10 @@ from support import (
     PEER_LOST,
     PYTHON,
     ROOT,
+    RUN,
     SEGFAULT,
     cli,
+    execute,
     functions,
     supervise,
     supervise_python,
@@ -48,10 +50,46 @@ def test_another_virtualenv_and_the_users_sitecustomize():
     assert (done.stdout, done.root["summary"]) == ("customised\n", "ModuleNotFoundError: No module named 'errorkit'")
 
 
-@pytest.mark.parametrize("command", [[PYTHON, "-I"], ["env", "PYTHONPATH=", PYTHON]])
-def test_an_interpreter_out_of_reach_is_explained_by_its_output(command):
-    root = supervise(*command, write("job.py", "def load(): raise KeyError('x')\nload()")).root
-    assert (root["summary"], functions(root), root["exit_code"]) == ("KeyError: 'x'", ["<module>", "load"], 1)
+@pytest.mark.parametrize("command", [[PYTHON, "-I"], [PYTHON, "-E"], ["env", "PYTHONPATH=.", PYTHON]])
+def test_the_hook_is_there_whatever_the_job_does_with_pythonpath(command):
+    write("sitecustomize.py", "print('customised')")
+    write("job.py", f"import sys\nprint(sys.path, flush=True)\ndef load(): {SEGFAULT}\nload()")
+    done = supervise(*command, "job.py")
+    assert (done.stdout, done.report["notes"]) == (execute(*command, "job.py").stdout, [])
+    assert "load" in functions(done.root)
+
+
+@pytest.mark.parametrize("pause", [0, 1])
+def test_an_interpreter_out_of_reach_is_explained_by_its_output_and_the_report_says_so(pause):
+    write("job.py", f"import time\ntime.sleep({pause})\ndef load(): raise KeyError('x')\nload()")
+    done = supervise(PYTHON, "-S", "job.py")
+    assert (done.root["summary"], functions(done.root), done.root["exit_code"]) == (
+        "KeyError: 'x'",
+        ["<module>", "load"],
+        1,
+    )
+    assert ["without errorkit's hook" in note for note in done.report["notes"]] == [True]
+
+
+def test_a_nested_supervisors_processes_are_not_said_to_lack_the_hook():
+    assert supervise(*RUN, PYTHON, "-c", "import time; time.sleep(1); 1 / 0").report["notes"] == []
+
+
+@pytest.mark.parametrize(
+    ("then", "stack"), [("time.sleep(600)", ["<module>", "wait"]), ("ctypes.PyDLL(None).pause()", [])]
+)
+def test_a_standstill_is_known_when_a_signal_comes_from_elsewhere_unless_the_hook_lost_sight_of_it(then, stack):
+    write(
+        "child.py",
+        f"import ctypes, glob, os, time\nwhile not glob.glob(f\"{{os.environ['ERRORKIT_NODE_FOLDER']}}/{{os.getpid()}}-*.stack\"): time.sleep(1)\nprint(flush=True)\ndef wait(): {then}\nwait()",
+    )
+    root = supervise_python("""
+        import signal, subprocess, sys, time
+        child = subprocess.Popen([sys.executable, "child.py"], stdout=subprocess.PIPE)
+        child.stdout.readline(); time.sleep(3); child.send_signal(signal.SIGUSR1)
+        sys.exit(child.wait() != 0)
+    """).root
+    assert (root["signal"], functions(root)) == ("SIGUSR1", stack)
 
 
 def test_a_module_of_the_jobs_that_shadows_the_standard_library_is_not_run():
@@ -141,6 +179,11 @@ def test_an_exit_that_was_caught_is_forgotten():
 )
 def test_with_no_exception_the_last_diagnostic_line_is_the_message(script, summary):
     assert supervise("sh", "-c", script).root["summary"].replace("line ", "").startswith(summary[:60])
+
+
+def test_a_line_on_standard_error_that_more_output_followed_is_no_message():
+    root = supervise("sh", "-c", "echo 'the vocabulary is empty' >&2; sleep 1; echo bye; exit 3").root
+    assert root["summary"] == "Exited with status 3"
 
 
 def test_a_thread_that_died_explains_a_timeout():
@@ -324,7 +367,8 @@ def test_children_that_are_forked_while_the_hook_is_importing_can_still_record()
     done = supervise_python("""
         import errorkit, os, sys, time
         errorkit.set_context(step=1)
-        while "_errorkit.capture.snapshot" not in sys.modules:
+        own = sys.exit._before.__globals__["__builtins__"]["__import__"].__globals__["_modules"]
+        while "_errorkit.capture.snapshot" not in own:
             time.sleep(0.0001)
         if os.fork() == 0:
             raise KeyError("x")

@@ -1,20 +1,27 @@
 """A job behaves the same with and without `errorkit run`."""
 
-import fcntl
+import json
 import os
-import pty
-import signal
-import struct
 import subprocess
 import sys
-import termios
 from pathlib import Path
 
 import pytest
 
-from support import ERRORKIT, PATIENCE, PYTHON, SEGFAULT, cli, execute, is_alive, wait_for_file, wait_until, write
+from support import (
+    PATIENCE,
+    PYTHON,
+    RUN,
+    SEGFAULT,
+    cli,
+    execute,
+    is_alive,
+    supervise_python,
+    wait_for_file,
+    wait_until,
+    write,
+)
 
-RUN = [*ERRORKIT, "run", "--"]
 REPORT = b"\nRoot cause"
 
 JOBS = {
@@ -27,6 +34,8 @@ JOBS = {
     "worker": "import multiprocessing as mp\nworker = mp.get_context('fork').Process(target=lambda: 1 / 0)\nworker.start(); worker.join()",
     "own excepthook": "import sys\nsys.excepthook = lambda *error: print('mine')\n1 / 0",
     "own faulthandler": "import faulthandler, sys\nfaulthandler.enable()\nprint(faulthandler.is_enabled())",
+    "a warning and a fork": "import os, warnings\nfilters = warnings.filters[:]\nfor _ in range(3):\n    warnings.warn('once')\n    os.wait() if os.fork() else os._exit(0)\nprint(warnings.filters == filters)",
+    "modules": "import sys, time\nbefore = set(sys.modules)\ntry: sys.exit(2)\nexcept SystemExit: pass\ntry: 1 / 0\nexcept Exception: time.sleep(0.4)\nprint(set(sys.modules) - before)",
     "introspection": "import os, pickle, signal, sys, threading\nprint(sys.path[1:], threading.active_count(), signal.getsignal(15), sys.exit, os.kill.__name__, pickle.loads(pickle.dumps(sys.exit)) is sys.exit, os.environ.get('LANG'))",
 }
 
@@ -36,6 +45,151 @@ def test_output_and_status_through_pipes(source):
     plain, under = (execute(*run, PYTHON, write("job.py", source), input=b"typed", text=False) for run in ([], RUN))
     assert (under.returncode, under.stdout) == (plain.returncode, plain.stdout)
     assert under.stderr.partition(REPORT)[0] == plain.stderr
+
+
+EVENTFUL = """
+    def eventful():
+        set_context(thing=Thing())
+        for error in (Odd(Thing()), ValueError(Thing()), OSError(2, "gone", Thing())):
+            try:
+                raise error
+            except Exception:
+                sleep(0.4)
+                for status in (0, 2, error):
+                    try:
+                        sys.exit(status)
+                    except SystemExit:
+                        pass
+        sleep(0.6)
+        os.waitpid(spawn("/bin/false", ["false"], {}), 0)
+"""
+
+
+@pytest.mark.parametrize("flags", [[], ["--locals"]])
+def test_while_the_job_goes_on_the_hook_runs_none_of_its_code_and_none_of_its_mocks(flags):
+    source = f"""
+    import builtins, json, linecache, os, re, sys, time
+    from os import posix_spawn as spawn
+    from time import sleep
+    from errorkit import set_context
+    calls = []
+    class Thing:
+        __str__ = __repr__ = __fspath__ = lambda self: calls.append("a method") or "text"
+    class Odd(Exception):
+        __str__ = Thing.__str__
+    {EVENTFUL}
+    def counting(name, real):
+        return lambda *args, **kwargs: calls.append(name) or real(*args, **kwargs)
+    targets = [(module, name) for module in (os, os.path, time, json, re, linecache) for name in dir(module)]
+    targets += [(builtins, "open"), (builtins, "__import__"), (os.environ, "get"), (sys, "_getframe"), (sys, "exc_info")]
+    real = [(owner, name, getattr(owner, name)) for owner, name in targets if name != "waitpid"]
+    for owner, name, value in real:
+        if callable(value) and not isinstance(value, type):
+            setattr(owner, name, counting(name, value))
+    eventful()
+    print(calls, flush=True)
+    for owner, name, value in real:
+        setattr(owner, name, value)
+    """
+    # coverage.py itself calls some of them.
+    done = cli("run", *flags, "--dir", "kept", "env", "-u", "COVERAGE_PROCESS_CONFIG", PYTHON, write("job.py", source))
+    assert (done.returncode, done.stdout, done.stderr) == (0, "[]\n", "")
+    assert '"<Thing>"' in next(Path("kept").rglob("*.context")).read_text()
+    assert "@reaped" in next(Path("kept").rglob("*.journal")).read_text()
+
+
+READ_ONCE = """
+    import io, threading, time
+    class HttpError(Exception):
+        body = io.StringIO("retry later")
+        def __str__(self): return "HTTP 503: " + self.body.read()
+    def fetch():
+        try:
+            raise HttpError(503)
+        finally:
+            time.sleep(0.4)
+"""
+
+
+@pytest.mark.parametrize(
+    "call", ["fetch()", "(thread := threading.Thread(target=fetch)).start(); thread.join(); exit(1)"]
+)
+def test_a_message_that_can_be_read_once_is_printed_and_reported(call):
+    done = supervise_python(f"{READ_ONCE}    {call}")
+    assert "HttpError: HTTP 503: retry later\n" in done.stderr.partition("Root cause")[0]
+    assert [each["summary"] for each in done.report["groups"] if "Http" in each["summary"]] == [
+        "HttpError: HTTP 503: retry later"
+    ]
+
+
+def test_a_message_that_nobody_printed_is_read_once_the_job_is_over():
+    done = supervise_python(f"{READ_ONCE}    import sys; sys.excepthook = lambda *error: None; fetch()")
+    assert done.root["summary"] == "HttpError: HTTP 503: retry later"
+
+
+def test_a_signal_handler_that_raises_inside_a_stand_in_is_heard():
+    source = """
+        import signal, sys
+        class Alarm(Exception): pass
+        def ring(*args): raise Alarm
+        signal.signal(signal.SIGALRM, ring)
+        for _ in range(20):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, 0.0005)
+                while True:
+                    try: sys.exit(1)
+                    except SystemExit: pass
+            except Alarm:
+                pass
+    """
+    assert execute(*RUN, PYTHON, write("job.py", source)).returncode == 0
+
+
+def test_exits_that_are_caught_in_a_loop_leave_a_small_journal():
+    source = (
+        "import sys\nfor status in range(50_000):\n    try: sys.exit(status % 2)\n    except SystemExit: pass\n{}['x']"
+    )
+    done = supervise_python(source, flags=["--dir", "kept", "-n", "1"])
+    assert done.root["summary"] == "KeyError: 'x'"
+    assert next(Path("kept").rglob("*.journal")).stat().st_size < 50_000
+
+
+def test_coverage_does_not_measure_the_hook(monkeypatch):
+    for name in ("ERRORKIT_STRICT", "COVERAGE_PROCESS_CONFIG"):
+        monkeypatch.delenv(name, raising=False)
+    write("job.py", "import os, sys\nos.system('true')\ntry: sys.exit(2)\nexcept SystemExit: pass")
+    execute(*RUN, PYTHON, "-m", "coverage", "run", "job.py", check=True)
+    execute(PYTHON, "-m", "coverage", "json", check=True)
+    assert list(json.loads(Path("coverage.json").read_text())["files"]) == ["job.py"]
+
+
+def test_taking_stacks_wakes_no_sleep_and_crashes_no_busy_thread():
+    source = """
+        import ctypes, threading
+        def down(n): return n and down(n - 1)
+        def spin():
+            while True: down(400)
+        threading.Thread(target=spin, daemon=True).start()
+        print([ctypes.CDLL(None).usleep(900_000) for _ in range(3) if not print(end=".", flush=True)])
+    """
+    done = cli("run", "--hang-timeout", "0.3", "--on-hang", "dump", "--", PYTHON, write("job.py", source))
+    assert (done.returncode, done.stdout, "stuck in <" in done.stderr) == (0, "...[0, 0, 0]\n", True)
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGABRT"])
+def test_a_process_with_busy_threads_dies_of_the_signal_that_it_was_sent(name):
+    write(
+        "busy.py",
+        "import threading, time\ndef down(n): return n and down(n - 1)\ndef spin():\n    while True: down(400)\nthreading.Thread(target=spin).start(); print(flush=True); time.sleep(600)",
+    )
+    source = f"""
+        import signal, subprocess, sys, time
+        for _ in range(20):
+            child = subprocess.Popen([sys.executable, "busy.py"], stdout=subprocess.PIPE)
+            child.stdout.readline(); time.sleep(0.03); child.send_signal(signal.{name})
+            print(signal.Signals(-child.wait()).name)
+    """
+    assert execute(*RUN, PYTHON, write("job.py", source)).stdout.split() == [name] * 20
 
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="before 3.11 the stand-in shows in the traceback")
@@ -102,40 +256,6 @@ def test_statuses():
     )
 
 
-CHECKPOINT = """
-    import os, signal, sys, time
-    seen = []
-    signal.signal(signal.SIGTERM, lambda *args: seen.append(1))
-    signal.signal(signal.SIGINT, lambda *args: seen.append(1))
-    open("up", "w").write(str(os.getpid()))
-    while not seen:
-        time.sleep(0.01)
-    time.sleep(1)
-    print("checkpointed after", len(seen))
-    sys.exit(7)
-"""
-
-
-@pytest.mark.parametrize("send", [os.kill, os.killpg])
-def test_a_signal_arrives_once_and_the_job_may_take_its_time(send, start):
-    job = start(
-        *ERRORKIT, "run", "--grace-period", "0.1", "--", PYTHON, write("job.py", CHECKPOINT), start_new_session=True
-    )
-    wait_for_file("up")
-    send(job.pid, signal.SIGTERM)
-    out, err = job.communicate(timeout=PATIENCE)
-    assert (job.returncode, out) == (7, "checkpointed after 1\n")
-    assert err.endswith("Cancelled: told to stop from outside (SIGTERM)\n")
-
-
-def test_sigterm_still_kills_a_process_that_is_blocked_in_c(start):
-    source = "import ctypes\nlibc = ctypes.PyDLL(None)\nopen('up', 'w').write('.')\nwhile True: libc.pause()"
-    job = start(*RUN, PYTHON, write("job.py", source))
-    wait_for_file("up")
-    job.terminate()
-    assert job.wait(PATIENCE) == 143
-
-
 def test_a_successful_job_keeps_its_daemon_and_the_daemons_output(start):
     job = start(
         *RUN,
@@ -147,87 +267,6 @@ def test_a_successful_job_keeps_its_daemon_and_the_daemons_output(start):
     write("go", ".")
     assert job.communicate(timeout=PATIENCE) == ("late\n1\n", "")
     assert Path("survived").exists()
-
-
-class Terminal:
-    def __init__(self, start, *command):
-        self.master, slave = pty.openpty()
-        self.resize(33, 101)
-        claim = lambda: fcntl.ioctl(0, termios.TIOCSCTTY, 0)  # noqa: E731
-        self.process = start(
-            *command,
-            stdin=slave,
-            stdout=slave,
-            stderr=slave,
-            start_new_session=True,
-            preexec_fn=claim,
-            env={"TERM": "xterm"},
-        )
-        os.close(slave)
-        self.seen = b""
-
-    def resize(self, rows, columns):
-        fcntl.ioctl(self.master, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
-
-    def read_until(self, text=None):
-        try:
-            while text is None or text not in self.seen:
-                self.seen += os.read(self.master, 4096)
-        except OSError:
-            assert text is None, self.seen
-        return self.seen
-
-    def type(self, keys):
-        os.write(self.master, keys)
-
-
-def test_output_and_status_on_a_terminal(start):
-    source = r"""
-        import os, sys
-        print([os.isatty(fd) for fd in (0, 1, 2)], os.get_terminal_size(), "\x1b[31mred\x1b[0m", end="\r\n50%\r100%\n")
-        print("got", input("name? "), file=sys.stderr)
-        breakpoint()
-        print("after")
-    """
-    screens = []
-    for run in ([], RUN):
-        terminal = Terminal(start, *run, PYTHON, write("job.py", source))
-        for prompt, keys in ((b"name? ", b"ada\n"), (b"(Pdb) ", b"p 6 * 7\n"), (b"42\r\n(Pdb) ", b"c\n")):
-            terminal.read_until(prompt)
-            terminal.type(keys)
-        screens.append((terminal.read_until(), terminal.process.wait()))
-    assert screens[0] == screens[1]
-    assert b"[True, True, True] os.terminal_size(columns=101, lines=33)" in screens[1][0]
-
-
-def test_ctrl_c_arrives_once_and_the_report_is_in_colour(start):
-    terminal = Terminal(start, *RUN, PYTHON, write("job.py", CHECKPOINT))
-    wait_for_file("up")
-    terminal.type(b"\x03")
-    screen = terminal.read_until()
-    assert (b"checkpointed after 1\r\n" in screen, terminal.process.wait()) == (True, 7)
-    assert b"\x1b[1;31mRoot cause" in screen
-
-
-def test_no_color_is_respected(start):
-    assert b"\x1b" not in Terminal(start, "env", "NO_COLOR=1", *RUN, "false").read_until()
-
-
-def test_a_resized_window_and_keyboard_modes_set_through_the_output(start):
-    source = """
-        import os, sys, time, tty
-        tty.setcbreak(1)
-        print("press", flush=True)
-        print("key", os.read(0, 1), flush=True)
-        while os.get_terminal_size().columns != 60:
-            time.sleep(0.01)
-    """
-    terminal = Terminal(start, *RUN, PYTHON, write("job.py", source))
-    terminal.read_until(b"press")
-    terminal.type(b"q")
-    terminal.read_until(b"key b'q'")
-    terminal.resize(20, 60)
-    assert terminal.process.wait(PATIENCE) == 0
 
 
 def test_if_errorkit_is_killed_so_is_all_of_its_job(start, tmp_path):

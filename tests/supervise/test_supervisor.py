@@ -1,6 +1,5 @@
 """The supervisor under strain, and the stops that it begins itself."""
 
-import json
 import os
 import re
 import resource
@@ -20,6 +19,7 @@ from support import (
     ERRORKIT,
     PATIENCE,
     PYTHON,
+    RUN,
     cli,
     execute,
     functions,
@@ -31,8 +31,6 @@ from support import (
     wait_until,
     write,
 )
-
-RUN = [*ERRORKIT, "run", "--"]
 
 HANG = """
     import ctypes, os, time
@@ -132,42 +130,6 @@ def test_a_stop_from_outside_is_no_crash(name, env, kind, start):
 def test_a_time_limit(command):
     done = supervise(*command, flags=[] if command[0] == "timeout" else ["--timeout", "0.3"])
     assert (done.returncode, done.root["kind"]) == (124, "timeout")
-
-
-def test_a_flood_arrives_whole_in_flat_memory_and_its_end_is_explained(start):
-    script = "yes 'step 1 loss 2' | head -c 400000000; echo; read line; echo 'error: at the very end' >&2; exit 1"
-    job = start(
-        *ERRORKIT, "run", "--report", "report.json", "--", "sh", "-c", script, stdin=subprocess.PIPE, text=False
-    )
-    assert sum(len(job.stdout.read(10**6)) for _ in range(400)) == 400_000_000
-    assert psutil.Process(job.pid).memory_info().rss < 100 * limits.MIB
-    job.communicate(b"\n")
-    report = json.loads(Path("report.json").read_text())
-    assert (report["root_cause"]["message"], report["notes"]) == (
-        "error: at the very end",
-        ["Only the last 8 MiB of output were kept and read."],
-    )
-
-
-def test_a_slow_reader_loses_nothing_and_is_no_hang(start):
-    reading, writing = os.pipe()
-    os.set_blocking(writing, False)
-    job = start(*ERRORKIT, "run", "--hang-timeout", "2", "--", "head", "-c", "5000000", "/dev/zero", stdout=writing)
-    os.close(writing)
-    with pytest.raises(subprocess.TimeoutExpired):
-        job.wait(4)
-    with open(reading, "rb") as reader:
-        assert len(reader.read()) == 5_000_000
-    assert job.wait(PATIENCE) == 0
-
-
-def test_a_reader_that_has_gone_is_felt_by_the_job():
-    assert execute("bash", "-c", '"$@" 2>&1 | head -1; exit ${PIPESTATUS[0]}', "bash", *RUN, "yes").returncode == 141
-
-
-def test_output_to_a_full_disk_does_not_kill_the_job():
-    with open("/dev/full", "w") as full:
-        assert execute(*RUN, "sh", "-c", "echo a; sleep 0.2; echo b", stdout=full).returncode == 0
 
 
 def test_5000_short_lived_children_leave_no_zombie(start):

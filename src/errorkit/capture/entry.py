@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import _weakref
 import atexit
 import faulthandler
 import os
+import sys
 
 from . import journal
 from .context import shared
-from .guard import after_fork, room
+from .guard import after_fork, reserve
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,7 +49,7 @@ class _Entry:
         self._entries += 1
         self.settled = self._entries >= _ENTRIES_BEFORE_SETTLING
         try:
-            room.reserve()
+            reserve.hold()
             if self._journal is None and not shared["hooked"]:  # The hook has a journal of its own.
                 self._open(self._absolute)
         except OSError:  # If this path is still unwritable when there is an error, that is said then.
@@ -59,8 +61,9 @@ class _Entry:
             return
         path = os.path.realpath(path)
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        self._journal = journal.Journal(journal.beside(path, os.getpid(), journal.SUFFIX))
-        self._journal.take_fatal_signals()
+        if _Destination.is_free():
+            self._journal = journal.Journal(journal.beside(path, os.getpid(), journal.SUFFIX))
+            _Destination(self._journal.descriptor.number).take()
 
     def resolve(self, path: str) -> str:
         """Return what `path` meant on entry, before the job changed its working directory."""
@@ -79,11 +82,31 @@ class _Entry:
         self._journal, self.settled, self._entries = None, False, min(self._entries, 1)
 
 
+class _Destination:
+    """Where faulthandler writes. It has only one and will not say which, but it lets go of one that is replaced."""
+
+    _current: Any = None
+
+    def __init__(self, number: int) -> None:
+        self.fileno = lambda: number
+
+    @staticmethod
+    def is_free() -> bool:
+        """Tell whether the job has not chosen one itself."""
+        return not faulthandler.is_enabled() or bool(_Destination._current and _Destination._current())
+
+    def take(self) -> None:
+        # Reading the stacks of threads that are running can crash, and turn a SIGABRT into a SIGSEGV.
+        faulthandler.enable(self, all_threads=False)
+        _Destination._current = _weakref.ref(self)
+
+
 def _dump_to_stderr() -> None:
-    try:
-        faulthandler.enable(all_threads=True)
-    except (OSError, ValueError, RuntimeError, AttributeError):  # Standard error is closed, or is no file.
-        faulthandler.disable()
+    if _Destination.is_free():
+        try:
+            _Destination(sys.stderr.fileno()).take()
+        except (OSError, ValueError, RuntimeError, AttributeError):  # Standard error is closed, or is no file.
+            faulthandler.disable()
 
 
 entry = _Entry()

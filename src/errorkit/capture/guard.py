@@ -1,4 +1,4 @@
-"""The guard around all that errorkit does in a job's process, and the room that it keeps for a crash."""
+"""The guard around all that errorkit does in a job's process, and the reserve that it keeps for a crash."""
 
 from __future__ import annotations
 
@@ -36,13 +36,15 @@ def guarded(action: Callable[..., T], *args: Any, quiet: bool = False) -> T | No
 class Descriptor:
     """A file that errorkit holds open in a process which does not know of it.
 
-    A job may close every descriptor and then open its data. Ours sits at a number that is handed out last,
-    and is checked before use, so that errorkit neither writes to the job's file nor closes it.
+    A job may close every descriptor and then open its data. So ours is checked before use, and errorkit neither
+    writes to the job's file nor closes it.
     """
 
-    def __init__(self, path: str, flags: int) -> None:
-        self.number = os.open(path, flags, 0o600)
-        self._identity = os.fstat(self.number)
+    def __init__(self, number: int) -> None:
+        self.number, self._identity = number, os.fstat(number)
+
+    def move_up(self) -> None:
+        """Take a number that is handed out last."""
         top = min(os.sysconf("SC_OPEN_MAX"), 1024) if hasattr(os, "sysconf") else 0
         for high in range(top - 1, max(top - 32, self.number), -1):
             try:
@@ -68,46 +70,61 @@ class Descriptor:
         self.number = -1
 
 
-class _Room:
+class _CrashReserve:
     """What a process may have run out of when it crashes: descriptors, memory and peace."""
 
     def __init__(self) -> None:
-        self.descriptor: Descriptor | None = None
         self.memory = b""
         self.lock = _thread.RLock()
+        self._descriptors: list[Descriptor] = []
 
-    def reserve(self) -> None:
-        if self.descriptor is None:
-            self.descriptor = Descriptor(os.devnull, os.O_RDONLY)
-            self.reserve_memory()
-
-    def reserve_memory(self) -> None:
+    def hold_memory(self) -> None:
         self.memory = self.memory or bytes(SPARE_BYTES)
 
-    def use(self, action: Callable[..., object], *args: Any) -> None:
-        """Run `action` with the reserves freed, in one thread at a time, while stop signals wait."""
+    def hold(self) -> None:
+        """The descriptors keep their low numbers, since freeing one is no help if it is above the job's limit."""
+        if not self._descriptors:
+            self._descriptors = [Descriptor(number) for number in os.pipe()]
+            for each in self._descriptors:
+                if each.number <= 2:  # A standard stream is closed, and must stay so.
+                    each.move_up()
+        self.hold_memory()
+
+    def use(self, action: Callable[..., object], *args: Any) -> BaseException | None:
+        """Run `action` with the reserves freed, in one thread at a time, while signals wait.
+
+        Returns what a signal handler of the job's raised meanwhile, as PyTorch's for SIGCHLD does.
+        """
         self.memory = b""
-        mask = block_signals((_signal.SIGINT, _signal.SIGTERM))
-        locked = False
+        interruption, locked, freed = None, False, []
+        mask = block_signals()
         try:
             locked = self.lock.acquire(timeout=10)
-            if self.descriptor is not None:
-                self.descriptor.close()
-                self.descriptor = None
+            freed, self._descriptors = self._descriptors, []
+            for each in freed:
+                each.close()
             try:
                 action(*args)
-            except OSError:
-                raise
-            except BaseException:  # A signal handler of the job's may have raised this, as PyTorch's for SIGCHLD does.
+            except BaseException as raised:  # Another thread took the signal, and its handler ran in this one.
+                if isinstance(raised, OSError) and raised.errno and not isinstance(raised, TimeoutError):
+                    raise
+                interruption = raised
                 action(*args)
         finally:
+            guarded(self.hold if freed else self.hold_memory, quiet=True)  # The job may catch this error.
             if locked:
                 self.lock.release()
-            restore_signals(mask)
+            try:
+                restore_signals(mask)
+            except BaseException as raised:
+                interruption = raised
+        return interruption
 
 
-def block_signals(signals: Any) -> Any:
-    return _signal.pthread_sigmask(_signal.SIG_BLOCK, signals) if hasattr(_signal, "pthread_sigmask") else None
+def block_signals() -> Any:
+    if not hasattr(_signal, "pthread_sigmask"):
+        return None
+    return _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
 
 
 def restore_signals(mask: Any) -> None:
@@ -121,5 +138,5 @@ def after_fork(action: Callable[[], object]) -> None:
         os.register_at_fork(after_in_child=action)
 
 
-room = _Room()
-after_fork(lambda: setattr(room, "lock", _thread.RLock()))
+reserve = _CrashReserve()
+after_fork(lambda: setattr(reserve, "lock", _thread.RLock()))

@@ -7,7 +7,7 @@ import os
 
 from .. import identity
 from .entry import entry
-from .guard import guarded, room
+from .guard import guarded, reserve
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class ErrorHandler:
 
     def record_exception(self, e: BaseException) -> None:
         """Write `e`, raised or not, to the error file. This never raises."""
-        guarded(room.use, self._record_exception, e)
+        guarded(reserve.use, self._record_exception, e)
 
     def dump_error_file(self, rootcause_error_file: str, error_code: int = 0) -> None:
         """Make a child's error file this process's own, with the child's exit code in it."""

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import _thread
 import atexit
-import builtins
 import faulthandler
 import os
 import sys
@@ -12,7 +10,7 @@ import sys
 from .. import identity
 from . import watcher
 from .context import shared
-from .guard import after_fork, guarded, room
+from .guard import after_fork, guarded, reserve
 from .observer import Observer
 from .patches import spy
 
@@ -21,6 +19,9 @@ if TYPE_CHECKING:
     from types import FrameType
 
 _observer: Observer
+_fork_filter: watcher.ForkWarningFilter | None = None
+# The job's own. Those that this module imports are copies.
+_builtins, _os, _sys = (sys.modules[name] for name in ("builtins", "os", "sys"))
 
 
 def install() -> None:
@@ -31,30 +32,32 @@ def install() -> None:
         return
     # A job that has asked for faulthandler expects the dump on standard error, and it is read from there.
     shared["hooked"] = not faulthandler.is_enabled()
-    _observer.take_signals(fatal=shared["hooked"])
+    if shared["hooked"]:
+        # Reading the stacks of threads that are running can crash, and turn a SIGABRT into a SIGSEGV.
+        faulthandler.enable(_observer.journal.descriptor.number, all_threads=False)
     guarded(_observer.note_ancestors, quiet=True)
-    room.reserve_memory()
+    reserve.hold_memory()
     _watch_exceptions()
     _watch_processes()
     atexit.register(lambda: guarded(_observer.at_exit, quiet=True))
     after_fork(lambda: guarded(_start_in_forked_child, sys._getframe().f_back, quiet=True))
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=lambda: guarded(_before_fork, quiet=True), after_in_parent=_after_fork)
+        os.register_at_fork(
+            before=lambda: guarded(_before_fork, sys._getframe().f_back, quiet=True), after_in_parent=_after_fork
+        )
     if "--multiprocessing-fork" in sys.argv:
         _watch_worker()
 
 
 def _watch_exceptions() -> None:
-    spy(sys, "excepthook", before=lambda caller, args: _observer.uncaught(args[1]))
+    spy(_sys, "excepthook", before=lambda caller, args: _observer.uncaught(args[1]))
     # `threading` takes its default hook from `_thread` when it is imported.
-    module, name = (sys.modules["threading"], "excepthook") if "threading" in sys.modules else (_thread, "_excepthook")
-    spy(module, name, before=lambda caller, args: _observer.thread_died(args[0].exc_value))
+    module, name = ("threading", "excepthook") if "threading" in sys.modules else ("_thread", "_excepthook")
+    spy(sys.modules[module], name, before=lambda caller, args: _observer.thread_died(args[0].exc_value))
 
 
 def _watch_worker() -> None:
     """multiprocessing catches a worker's exception, and calls no hook: it only prints it."""
-    import traceback
-
     _observer.journal.note("identity", worker=True)
 
     def printing(caller: FrameType | None, args: object) -> None:
@@ -62,39 +65,47 @@ def _watch_worker() -> None:
         if caller is not None and caller.f_code.co_name == "_bootstrap" and error is not None:
             _observer.uncaught(error)
 
-    spy(traceback, "print_exc", before=printing)
+    spy(sys.modules.get("traceback") or _builtins.__import__("traceback"), "print_exc", before=printing)
 
 
 def _watch_processes() -> None:
-    for module, name in ((sys, "exit"), (builtins, "exit"), (builtins, "quit")):
+    for module, name in ((_sys, "exit"), (_builtins, "exit"), (_builtins, "quit")):
         spy(module, name, before=lambda caller, args: _observer.exit_called(caller, args[0] if args else None))
-    spy(os, "_exit", before=lambda caller, args: _observer.exit_called(caller, args[0] if args else None, final=True))
+    spy(_os, "_exit", before=lambda caller, args: _observer.exit_called(caller, args[0] if args else None, final=True))
     for name in ("kill", "killpg"):
-        spy(os, name, before=lambda caller, args: _observer.signal_sent(*args))
+        spy(_os, name, before=lambda caller, args: _observer.signal_sent(*args))
     if hasattr(os, "WIFSIGNALED"):
         for name in ("wait", "waitpid", "wait3", "wait4"):
-            spy(os, name, after=lambda caller, args, result: _observer.child_ended(caller, *result[:2]))
-        spy(os, "system", after=lambda caller, args, status: _observer.child_ended(None, None, status, args))
+            spy(_os, name, after=lambda caller, args, result: _observer.child_ended(caller, *result[:2]))
+        spy(_os, "system", after=lambda caller, args, status: _observer.child_ended(None, None, status, args))
 
 
-def _before_fork() -> None:
-    # A child that is forked while the watcher imports would inherit a module's lock, and wait on it for ever.
-    room.lock.acquire(timeout=10)
-    if sys.version_info >= (3, 12):
-        watcher.hide_from_fork_warning()
+def _is_for_exec(caller: FrameType | None) -> bool:
+    """Tell whether this fork is for a preexec_fn, after which another program takes over."""
+    return caller is not None and caller.f_globals.get("__name__") == "subprocess"
+
+
+def _before_fork(caller: FrameType | None) -> None:
+    global _fork_filter
+    # A child that is forked during a look would inherit half of a module, and a collector that is paused.
+    reserve.lock.acquire(timeout=10)
+    if sys.version_info >= (3, 12) and not _is_for_exec(caller):
+        _fork_filter = watcher.ForkWarningFilter()
 
 
 def _after_fork() -> None:
     try:
-        room.lock.release()
-    except RuntimeError:  # It was not to be had in time.
+        reserve.lock.release()
+    except RuntimeError:  # The lock timed out before the fork.
         pass
 
 
 def _start_in_forked_child(caller: FrameType | None) -> None:
     global _observer
-    if caller is not None and caller.f_globals.get("__name__") == "subprocess":
-        return  # This is a preexec_fn, and another program is about to take over.
+    if _is_for_exec(caller):
+        return
+    if _fork_filter is not None:
+        _fork_filter.remove()
     inherited = _observer.journal.descriptor
     _observer = Observer(_observer.folder)
     # faulthandler keeps the number that it was given, so the new journal takes over the parent's.

@@ -6,7 +6,6 @@ such dumps go events, one to a line: `@name`, then `key=value` fields, all separ
 
 from __future__ import annotations
 
-import faulthandler
 import os
 import sys
 import time
@@ -23,11 +22,13 @@ BESIDE = "+"  # Between an error file's name and a writer's, in the name of a fi
 FIRST_PID = os.getpid()  # Forked children inherit these two.
 IMPORTED_NS = time.time_ns()
 
-_FOLDER = os.path.dirname(__file__)
-
 
 def is_ours(file: str) -> bool:
     return file.startswith(_FOLDER)
+
+
+# By a function's own record of it, because the hook's files have other names than their paths.
+_FOLDER = os.path.dirname(is_ours.__code__.co_filename)
 
 
 def writer(pid: int) -> str:
@@ -47,24 +48,32 @@ def proc_stat(pid: int) -> list[str]:
 
 
 def who() -> dict[str, Any]:
-    """Return this process's name and its place in the job, as far as they are known by now."""
+    """Return this process's name and its place in the job, as far as they are known by now.
+
+    This reads private attributes, since the job may have patched the functions that give them.
+    """
     found = identity.place(os.environ)
     found["name"] = _script()
     try:
-        process = sys.modules["multiprocessing.process"].current_process()
-        if process._parent_pid is not None:
-            found.update(name=str(process.name)[:100], worker=True)
-            if found.get("launcher") != "torchrun" and process._target.__module__ == "torch.multiprocessing.spawn":
-                found.update(launcher="torchrun", rank=int(process._args[1]), local_rank=int(process._args[1]))
+        process = vars(_loaded("multiprocessing.process")["_current_process"])
+        if process["_parent_pid"] is not None:
+            found.update(name=process["_name"][:100], worker=True)
+            if found.get("launcher") != "torchrun" and process["_target"].__module__ == "torch.multiprocessing.spawn":
+                found.update(launcher="torchrun", rank=int(process["_args"][1]), local_rank=int(process["_args"][1]))
                 found.pop("world_size", None)
     except Exception:  # Not imported, or another thread is halfway through importing it.
         pass
     try:
-        group = sys.modules["torch.distributed.distributed_c10d"].GroupMember.WORLD
-        found.update(launcher="torchrun", rank=int(group.rank()), world_size=int(group.size()))
-    except Exception:  # Likewise, or not initialised.
+        group = vars(_loaded("torch.distributed.distributed_c10d")["_world"])["_default_pg"]
+        if type(group).__module__.startswith("torch."):
+            found.update(launcher="torchrun", rank=int(group.rank()), world_size=int(group.size()))
+    except Exception:  # Likewise.
         pass
     return found
+
+
+def _loaded(module: str) -> dict[str, Any]:
+    return vars(sys.modules[module])
 
 
 def _script() -> str:
@@ -77,24 +86,29 @@ def _script() -> str:
     return name.encode("utf-8", "backslashreplace").decode()
 
 
+def event(name: str, /, **fields: object) -> str:
+    fields["time"] = time.time_ns()
+    words = [" ".join(f"{key}={value}".split()) for key, value in fields.items() if value is not None]
+    return "\t".join([f"@{name}", *words]) + "\n"
+
+
 class Journal:
     def __init__(self, path: str, **fields: object) -> None:
         self.path = path
-        self.descriptor = Descriptor(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND)
+        self.descriptor = Descriptor(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600))
+        self.descriptor.move_up()
         fields.update(who(), devices=os.environ.get("CUDA_VISIBLE_DEVICES"))
         self.note("process", pid=os.getpid(), parent=os.getppid(), host=identity.host(), **fields)
 
-    def note(self, event: str, **fields: object) -> None:
-        fields["time"] = time.time_ns()
-        words = [" ".join(f"{key}={value}".split()) for key, value in fields.items() if value is not None]
+    def note(self, name: str, /, **fields: object) -> None:
+        self.write(event(name, **fields))
+
+    def write(self, text: str) -> None:
         try:
             if self.descriptor.is_ours():
-                os.write(self.descriptor.number, "\t".join([f"@{event}", *words]).encode("utf-8", "replace") + b"\n")
+                os.write(self.descriptor.number, text.encode("utf-8", "replace"))
         except OSError:  # The disk is full, which is for the job to find out.
             pass
-
-    def take_fatal_signals(self) -> None:
-        faulthandler.enable(self.descriptor.number, all_threads=True)
 
     def discard(self) -> None:
         self.descriptor.close()

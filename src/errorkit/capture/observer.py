@@ -4,26 +4,20 @@ from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
 import _thread
-import faulthandler
 import os
 import sys
 import time
 
 from .. import identity, limits
-from . import journal, watcher
-from .context import shared
-from .guard import SPARE_BYTES, room
+from . import journal, stacks, watcher
+from .context import is_path, shared
+from .guard import SPARE_BYTES, guarded, reserve
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import CodeType, FrameType
+    from types import FrameType
     from typing import Any
 
-# What writing a record imports. A file of the job's with one of these names would be run in its place.
-_NEEDED = (
-    *("collections", "copyreg", "enum", "functools", "json", "keyword", "linecache", "opcode", "operator"),
-    *("re", "reprlib", "token", "tokenize", "types"),
-)
 _TOP = ("<module>", "_run_module_as_main")
 _LEAVING = frozenset({"exit_called", "_exit_function", "_shutdown"})  # A multiprocessing worker leaves from within.
 _FIRST_CONTEXT_PAUSE, _LONGEST_CONTEXT_PAUSE = 0.04, 10.0
@@ -41,23 +35,16 @@ class Observer:
         digest = int.from_bytes(arguments, "big") % (2**31 - 1)
         self.journal = journal.Journal(self.stem + journal.SUFFIX, arguments=digest)
         self.context = _ContextCopy(self.stem)
-        self.events = self.thread_errors = 0
+        self.stacks = stacks.Stacks(self.stem, self.main_thread, self.journal)
+        self.events = self.thread_errors = self.exits = 0
         self.died = False  # The main thread's record is final.
+        self.died_ns: str | None = None  # When, if the record lacks what only the job's own code can tell.
         self.exiting = False  # The record is of a call to exit.
         self.looks_since_exit: int | None = None
         self.sighted: tuple[int, int] | None = None
         self.flying = False
         self.unwinding_since: dict[int, str] = {}  # By the id of the exception, when it was first recorded.
         self.watcher = watcher.Watcher(self.look)
-
-    def take_signals(self, fatal: bool) -> None:
-        if fatal:
-            self.journal.take_fatal_signals()
-        if hasattr(faulthandler, "register"):
-            # SIGURG asks for the stacks, because a process that has no handler for it ignores it.
-            for number in (_signal.SIGTERM, _signal.SIGURG):
-                if _signal.getsignal(number) == _signal.SIG_DFL:
-                    faulthandler.register(number, self.journal.descriptor.number, chain=number == _signal.SIGTERM)
 
     def note_ancestors(self) -> None:
         """Name the shells and other programs above this process, which may be gone before anyone else looks."""
@@ -70,21 +57,23 @@ class Observer:
     def note_identity(self) -> None:
         # A rank is forgotten when its process group is destroyed, so what was once known is kept.
         who = {**self.who, **journal.who()}
-        if who != self.who:
-            self.who = who
+        if who != self.who and self.events < 2 * limits.PROCESSES:
+            self.who, self.events = who, self.events + 1
             self.journal.note("identity", **who)
 
-    def write(self, suffix: str, error: BaseException, callers: FrameType | None = None, **detail: object) -> None:
+    def write(self, suffix: str, error: BaseException, callers: FrameType | None = None, **detail: Any) -> None:
         self.note_identity()
-        if isinstance(error, MemoryError):
+        if issubclass(type(error), MemoryError):
             bytes(SPARE_BYTES // 2)  # Importing with no memory can crash. If this raises, the output is the evidence.
-        if id(error) in self.unwinding_since:  # A slow `finally` would date it after all that it led to.
-            detail["time_ns"] = self.unwinding_since[id(error)]
-        if _can_import():
-            from .snapshot import snapshot
-            from .store import write
+        # A slow `finally`, or the import below, would date it after all that it led to.
+        detail.setdefault("time_ns", self.unwinding_since.get(id(error)) or str(time.time_ns()))
+        from . import snapshot, store
 
-            write(self.stem + suffix, snapshot(error, callers, **detail))
+        record = snapshot.snapshot(error, callers, **{"job_goes_on": True, **detail})
+        store.write(self.stem + suffix, record)
+        if self.died and suffix == ".json":
+            ours = record[snapshot.KEY]
+            self.died_ns = ours["time_ns"] if "own_str" in ours or ours["context"] or snapshot.wants_locals() else None
 
     def retract(self) -> None:
         try:
@@ -94,23 +83,30 @@ class Observer:
 
     def uncaught(self, error: BaseException) -> None:
         self.died = True
-        interrupted = isinstance(error, KeyboardInterrupt)
-        self.journal.note("exit", code=130 if interrupted else 1)
+        interrupted = issubclass(type(error), KeyboardInterrupt)
+        self.exits += 1
+        if self.exits <= limits.EXITS + 1:  # A job can call its excepthook, and go on.
+            self.journal.note("exit", code=130 if interrupted else 1)
         # Importing can run `eval`, after which Python forgets to die of the SIGINT, and exits 1.
         if not interrupted:
-            room.use(self.write, ".json", error)
+            reserve.use(self.write, ".json", error)
 
     def thread_died(self, error: BaseException | None) -> None:
-        if error is not None and not isinstance(error, SystemExit) and self.thread_errors < limits.ERRORS:
+        if error is not None and type(error) is not SystemExit and self.thread_errors < limits.ERRORS:
             self.thread_errors += 1
-            room.use(self.write, f".thread-{self.thread_errors}.json", error)
+            reserve.use(self.write, f".thread-{self.thread_errors}.json", error)
 
-    def exit_called(self, caller: FrameType | None, status: object, final: bool = False) -> None:
+    def exit_called(self, caller: FrameType | None, status: Any, final: bool = False) -> None:
         """A `final` exit raises nothing, so it cannot be caught, however long a tool that wraps it may take."""
         if _thread.get_ident() != self.main_thread or self.died:
             return
-        status = int(status) if isinstance(status, int) else status  # Python does not print a bool or an enum.
-        code = 0 if status is None else status if isinstance(status, int) else 1
+        if self.exits >= limits.EXITS and not final:
+            self._forget_exit()
+            return
+        self.exits += 1
+        if issubclass(type(status), int):
+            status = int.__index__(status)  # Python does not print a bool or an enum.
+        code = 0 if status is None else status if type(status) is int else 1
         # multiprocessing only passes on the status of a worker that has already ended.
         passing_on = caller is not None and caller.f_globals.get("__package__") == "multiprocessing"
         self.note_identity()
@@ -120,12 +116,18 @@ class Observer:
         self.exiting, self.looks_since_exit = bool(code), None if final else 0
         if not code:
             self.retract()
-            if "rank" in self.who and self.journal.descriptor.is_ours():
-                faulthandler.dump_traceback(self.journal.descriptor.number, all_threads=False)
+            if "rank" in self.who:
+                self.journal.write(stacks.dump_of(stacks.calls(caller)))
             return
         exit = SystemExit(status)
         exit.__context__ = sys.exc_info()[1]  # As in `except Exception: sys.exit(1)`.
-        room.use(self.write, ".json", exit, caller)
+        if (interruption := reserve.use(lambda: self.write(".json", exit, caller, job_goes_on=not final))) is not None:
+            raise interruption
+
+    def _forget_exit(self) -> None:
+        if self.looks_since_exit is not None:
+            self.exiting, self.looks_since_exit = False, None
+            self.journal.note("caught")
 
     def child_ended(self, caller: FrameType | None, pid: int | None, status: int, command: Any = None) -> None:
         if pid == 0 or os.WIFSTOPPED(status) or os.WIFCONTINUED(status):
@@ -135,8 +137,8 @@ class Observer:
             return
         if caller is not None and caller.f_globals.get("__name__") == "subprocess":
             command = caller.f_locals["self"].args
-        first = command[0] if command and isinstance(command, (list, tuple)) else command
-        words = os.fsdecode(first).split() if first else []
+        first = command[0] if type(command) in (list, tuple) and command else command
+        words = os.fsdecode(first).split() if type(first) in (str, bytes) or is_path(first) else []
         name = next((os.path.basename(word) for word in words if "=" not in word), None)
         code = -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
         self.journal.note("reaped", pid=pid, code=code, name=name)
@@ -149,56 +151,54 @@ class Observer:
 
     def look(self, looks: int) -> bool:
         """Run by the watcher, many times a second, so the usual case does next to nothing."""
+        guarded(self.stacks.look, quiet=True)
         if self.died:
             return False
         if looks < 8 or looks % 8 == 0 or ("rank" not in self.who and "torch" in sys.modules):
             self.note_identity()
         self.context.refresh()
+        if self.sighted is not None and self.sighted == _sighting(watcher.in_flight(self.main_thread)):
+            # This takes a while, and holding the exception meanwhile would keep its frames alive.
+            from . import store  # noqa: F401
         error = watcher.in_flight(self.main_thread)
         if self.looks_since_exit is not None and error is None:
             self._notice_caught_exit()
-        if self.flying or error is not None:
-            with room.lock:
-                if not (self.died or self.exiting):
-                    self._follow(error if isinstance(error, Exception) else None)
-        else:
-            self.sighted = None
+        if not self.exiting:
+            self._follow(error if issubclass(type(error), Exception) else None)
         return self.sighted is not None and not self.flying
 
     def _notice_caught_exit(self) -> None:
         """An exit was caught if the main thread is still within its script, two looks later."""
-        names = [code.co_name for code in _stack(sys._current_frames().get(self.main_thread))]
-        with room.lock:
-            if self.looks_since_exit is not None and names and names[-1] in _TOP and _LEAVING.isdisjoint(names):
-                self.looks_since_exit += 1
-                if self.looks_since_exit == 2:
-                    self.exiting, self.looks_since_exit = False, None
-                    self.journal.note("caught")
+        names = [code.co_name for code, _ in self.stacks.now()]
+        if self.looks_since_exit is not None and names and names[-1] in _TOP and _LEAVING.isdisjoint(names):
+            self.looks_since_exit += 1
+            if self.looks_since_exit == 2:
+                self._forget_exit()
 
     def _follow(self, error: BaseException | None) -> None:
         """Keep a record of an exception for as long as it is in flight, if that is longer than a moment."""
-        entry = None if error is None else error.__traceback__
-        previous, self.sighted = self.sighted, None
-        if error is not None and entry is not None:
-            self.sighted = (id(error), id(entry))
-            if self.sighted == previous:
-                if not self.flying:
-                    self.flying = True
-                    fate = "unwinding" if _can_import() and watcher.will_propagate(entry.tb_frame) else "handling"
-                    self.unwinding_since = {id(error): str(time.time_ns())} if fate == "unwinding" else {}
-                    self.write(".json", error, entry.tb_frame.f_back, in_flight=fate, thread="MainThread")
-                return
-        if self.flying:
+        previous, self.sighted = self.sighted, _sighting(error)
+        if error is not None and self.sighted is not None and self.sighted == previous:
+            if not self.flying:
+                self.flying, frame = True, _traceback(error).tb_frame
+                fate = "unwinding" if watcher.will_propagate(frame) else "handling"
+                self.unwinding_since = {id(error): str(time.time_ns())} if fate == "unwinding" else {}
+                self.write(".json", error, frame.f_back, in_flight=fate, thread="MainThread")
+        elif self.flying:
             self.flying, self.unwinding_since = False, {}
             self.retract()
 
     def at_exit(self) -> None:
+        """This runs after the job's own exit handlers, so nothing is left for an exception's `__str__` to disturb."""
         self.watcher.stop()
-        # The job replaced sys.excepthook. pytest sets this variable too, for errors that did not reach the top.
-        error = getattr(sys, "last_value", None)
-        entry = getattr(sys, "last_traceback", None)
-        if error is not None and entry is not None and not self.died and entry.tb_frame.f_code.co_name in _TOP:
-            self.uncaught(error)
+        self.stacks.retract()
+        # pytest sets these variables too, for errors that did not reach the top.
+        error, entry = getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)
+        if error is not None and entry is not None and entry.tb_frame.f_code.co_name in _TOP:
+            if not self.died:  # The job replaced sys.excepthook.
+                self.uncaught(error)
+            if self.died_ns is not None:
+                reserve.use(lambda: self.write(".json", error, job_goes_on=False, time_ns=self.died_ns))
         elif self.flying and not (self.died or self.exiting):
             self.retract()
         self.note_identity()
@@ -219,35 +219,28 @@ class _ContextCopy:
         if self._announce_pause and updates != self._announced and now >= self._announce_due:
             self._announced, self._announce_due = updates, now + self._announce_pause
             os.utime(os.path.join(os.path.dirname(self._stem), "progress"))
-        if updates != self._written and now >= self._write_due and _can_import():
+        if updates != self._written and now >= self._write_due:
             self._written, self._write_due = updates, now + self._write_pause
             # The pauses grow, to spare a shared file system.
             self._write_pause = min(1.2 * self._write_pause, _LONGEST_CONTEXT_PAUSE)
-            with room.lock:
-                from .snapshot import context
-                from .store import write
+            from .snapshot import context
+            from .store import write
+            from .values import Describer
 
-                write(self._stem + ".context", context())
+            write(self._stem + ".context", context(Describer(job_goes_on=True)))
 
 
-def _stack(frame: FrameType | None) -> list[CodeType]:
-    """Return the code of each call, innermost first."""
-    codes = []
-    while frame is not None:
-        codes.append(frame.f_code)
-        frame = frame.f_back
-    return codes
+def _traceback(error: BaseException) -> Any:
+    return vars(BaseException)["__traceback__"].__get__(error)
+
+
+def _sighting(error: BaseException | None) -> tuple[int, int] | None:
+    entry = None if error is None else _traceback(error)
+    return entry and (id(error), id(entry))
 
 
 def _in_sigterm_handler(frame: FrameType | None) -> bool:
     # Only exact types are asked for their attributes, so that none of the job's code runs.
     handler = _signal.getsignal(_signal.SIGTERM)
     function = handler.__func__ if type(handler).__name__ == "method" else handler
-    return type(function).__name__ == "function" and function.__code__ in _stack(frame)
-
-
-def _can_import() -> bool:
-    folder = sys.path[0] if sys.path else os.path.dirname(os.__file__)
-    return folder == os.path.dirname(os.__file__) or not any(
-        name not in sys.modules and os.path.exists(os.path.join(folder, f"{name}.py")) for name in _NEEDED
-    )
+    return type(function).__name__ == "function" and any(code is function.__code__ for code, _ in stacks.calls(frame))

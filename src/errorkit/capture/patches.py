@@ -12,6 +12,33 @@ if TYPE_CHECKING:
     from typing import Any
 
 
+# The modules that the hook runs with other built-ins than its own.
+_SHARED = ("isolation", "os", "collections.abc", "_frozen_importlib_external", "importlib._bootstrap_external")
+
+
+def observe(action: Callable[..., object], *args: Any) -> None:
+    """Run `action` in one of the job's threads. It cannot fail, but a signal handler that interrupts it can."""
+    try:
+        action(*args)
+    except BaseException as trouble:
+        if _is_the_jobs(trouble):
+            raise
+        guarded(_raise, trouble, quiet=True)
+
+
+def _raise(trouble: BaseException) -> None:
+    raise trouble
+
+
+def _is_the_jobs(trouble: BaseException) -> bool:
+    entry, ours = trouble.__traceback__, sys._getframe().f_builtins
+    while entry is not None:
+        frame, entry = entry.tb_frame, entry.tb_next
+        if frame.f_builtins is not ours and frame.f_globals.get("__name__") not in _SHARED:
+            return True
+    return type(trouble) is KeyboardInterrupt
+
+
 class _Spy:
     """Behaves like the function that it replaces. Like a built-in, it does not bind as a method, and it pickles."""
 
@@ -22,7 +49,7 @@ class _Spy:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._before:
-            guarded(self._before, sys._getframe().f_back, (*args, *kwargs.values()), quiet=True)
+            observe(self._before, sys._getframe().f_back, (*args, *kwargs.values()))
         try:
             result = self.__wrapped__(*args, **kwargs)
         except BaseException as error:
@@ -30,7 +57,7 @@ class _Spy:
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             raise
         if self._after:
-            guarded(self._after, sys._getframe().f_back, args, result, quiet=True)
+            observe(self._after, sys._getframe().f_back, args, result)
         return result
 
     def __getattr__(self, name: str) -> Any:

@@ -7,7 +7,7 @@ import os
 import sys
 
 from .entry import entry
-from .guard import guarded
+from .guard import guarded, reserve
 from .handler import ErrorHandler, get_error_handler, hand_up
 
 TYPE_CHECKING = False
@@ -43,6 +43,8 @@ class Recording:
         entry.depth -= 1
         if error is None and entry.settled:
             return
+        if kind is MemoryError:  # Until this is freed, there may be no room for the smallest object.
+            reserve.memory = b""
         # The stack may be full. Threads finish in any order, so each takes back its share and restores nothing.
         sys.setrecursionlimit(sys.getrecursionlimit() + _SPARE_FRAMES)
         try:

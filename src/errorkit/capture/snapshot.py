@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import _thread
 import linecache
-import opcode
 import os
 import sys
 import time
@@ -12,7 +11,7 @@ import time
 from .. import identity, limits
 from . import journal
 from .context import shared
-from .values import Describer
+from .values import Describer, attribute
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,12 +39,19 @@ _LINKS = {
 }
 
 
-def snapshot(error: BaseException, callers: FrameType | None = None, **detail: object) -> Json:
+_RAISE = compile("raise", "", "exec").co_code[-2]  # The opcode. Its module needs an extension.
+
+
+def snapshot(
+    error: BaseException, callers: FrameType | None = None, job_goes_on: bool = False, **detail: object
+) -> Json:
     """Describe `error`. If it has not reached the top of its stack yet, `callers` is the frame above it."""
     now = time.time_ns()
-    describe = Describer()
+    describe = Describer(job_goes_on)
     chain = _Walk(describe).chain(error, callers)
     newest = chain[-1]
+    if describe.met_own_str:
+        detail["own_str"] = True
     return envelope(
         f"{type(error).__name__}: {newest['message']}",
         callstack(chain),
@@ -66,15 +72,19 @@ def snapshot(error: BaseException, callers: FrameType | None = None, **detail: o
     )
 
 
+def wants_locals() -> bool:
+    return os.environ.get("ERRORKIT_LOCALS", "0") not in ("", "0")
+
+
 def _thread_name() -> str:
     # Never import threading here: it takes whichever thread imports it for the main one, and waits for that at exit.
     threads = getattr(sys.modules.get("threading"), "_active", {})
-    return str(getattr(threads.get(_thread.get_ident()), "name", "MainThread"))
+    return str(getattr(threads.get(_thread.get_ident()), "_name", "MainThread"))
 
 
-def context(describe: Describer | None = None) -> Json:
+def context(describe: Describer) -> Json:
     values = {name: value for name, value in shared["context"].copy().items() if value is not None}
-    return (describe or Describer()).values(values, quote=False)
+    return describe.values(values, quote=False)
 
 
 def envelope(message: str, stack: str, time_ns: int, detail: Json) -> Json:
@@ -110,11 +120,6 @@ def callstack(chain: list[Json]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _attribute(error: BaseException, name: str) -> Any:
-    """Read what the interpreter stored, past any property or __getattr__ of the job's class."""
-    return vars(BaseException)[name].__get__(error)
-
-
 class _Walk:
     """One walk over an exception's chain and groups, which may be cyclic or endless."""
 
@@ -122,17 +127,18 @@ class _Walk:
         self.describe = describe
         self.seen: set[int] = set()
         self.budget = limits.ERRORS
-        self.with_locals = os.environ.get("ERRORKIT_LOCALS", "0") not in ("", "0")
+        self.locals_chars = 0
+        self.with_locals = wants_locals()
 
     def chain(self, error: BaseException, callers: FrameType | None = None, depth: int = 0) -> list[Json]:
         links: list[tuple[BaseException, str | None]] = []
         current: BaseException | None = error
         while current is not None and (not links or id(current) not in self.seen):
             self.seen.add(id(current))
-            cause = _attribute(current, "__cause__")
-            hidden = _attribute(current, "__suppress_context__")
+            cause = attribute(current, "__cause__")
+            hidden = attribute(current, "__suppress_context__")
             links.append((current, "context" if cause is None else "cause"))
-            current = cause if cause is not None or hidden else _attribute(current, "__context__")
+            current = cause if cause is not None or hidden else attribute(current, "__context__")
         links[-1] = (links[-1][0], None)
 
         dropped = len(links) - limits.CHAIN
@@ -155,9 +161,11 @@ class _Walk:
             "explicit": explicit,
             "frames": frames,
         }
-        if isinstance(error, SyntaxError) and isinstance(error.filename, str) and isinstance(error.lineno, int):
-            frames.append(self._frame(error.filename, error.lineno, "<module>", str(error.text or "")))
-        notes = _attribute(error, "__dict__").get("__notes__")
+        if issubclass(kind, SyntaxError):
+            file, line, source = (vars(SyntaxError)[name].__get__(error) for name in ("filename", "lineno", "text"))
+            if type(file) is str and type(line) is int:
+                frames.append(self._frame(file, line, "<module>", source if type(source) is str else ""))
+        notes = attribute(error, "__dict__").get("__notes__")
         notes = [note for note in notes if isinstance(note, str)] if isinstance(notes, (list, tuple)) else []
         if len(notes) > limits.VALUES:
             notes[limits.VALUES :] = [f"[{len(notes) - limits.VALUES:,} more notes were cut]"]
@@ -181,11 +189,11 @@ class _Walk:
             callers = callers.f_back
         calls.reverse()
         explicit = False
-        entry = _attribute(error, "__traceback__")
+        entry = attribute(error, "__traceback__")
         while entry is not None:
             calls.append((entry.tb_frame, entry.tb_lineno))
             if entry.tb_next is None and 0 <= entry.tb_lasti < len(entry.tb_frame.f_code.co_code):
-                explicit = opcode.opname[entry.tb_frame.f_code.co_code[entry.tb_lasti]] == "RAISE_VARARGS"
+                explicit = entry.tb_frame.f_code.co_code[entry.tb_lasti] == _RAISE
             entry = entry.tb_next
 
         calls = [call for call in calls if not journal.is_ours(call[0].f_code.co_filename)]
@@ -196,17 +204,24 @@ class _Walk:
         for frame, line in calls:
             file = frame.f_code.co_filename
             try:
-                source = linecache.getline(file, line or 0, frame.f_globals)
+                source = linecache.getline(file, line or 0, None if self.describe.job_goes_on else frame.f_globals)
             except Exception:  # A loader of the job's failed, or the interpreter is shutting down.
                 source = ""
             frames.append(self._frame(file, line, frame.f_code.co_name, source))
             if self.with_locals:
-                variables = {name: value for name, value in frame.f_locals.items() if not str(name).startswith("__")}
-                frames[-1]["locals"] = self.describe.values(variables, quote=True)
+                frames[-1]["locals"] = self._locals(frame)
         if dropped > 0:
             gap = {"function": f"[{dropped:,} frames were cut]", "file": None, "line": None, "code": None}
             frames.insert(limits.FRAMES // 2, gap)
         return frames, explicit
+
+    def _locals(self, frame: FrameType) -> Json:
+        if self.locals_chars > limits.LOCALS_CHARS:
+            return {"...": "cut, as this record has too many locals"}
+        variables = {name: value for name, value in frame.f_locals.items() if not str(name).startswith("__")}
+        described = self.describe.values(variables, quote=True)
+        self.locals_chars += sum(len(name) + len(str(value)) for name, value in described.items())
+        return described
 
     def _frame(self, file: str, line: int | None, function: str, source: str) -> Json:
         return {

@@ -73,11 +73,20 @@ def _draft(path: str, text: str) -> str:
     draft = os.path.join(folder, f".{name[:64]}.{journal.writer(os.getpid())}.{_thread.get_ident()}.tmp")
     try:
         with open(draft, "w", encoding="utf-8") as file:
+            if os.path.isfile(path):  # Its owner may have kept it from other users.
+                _copy_mode(path, draft)
             file.write(text)
     except BaseException:
         _remove(draft)
         raise
     return draft
+
+
+def _copy_mode(source: str, target: str) -> None:
+    try:
+        os.chmod(target, stat.S_IMODE(os.stat(source).st_mode))
+    except OSError:  # It has just gone, or this file system has no modes.
+        pass
 
 
 def _remove(path: str) -> None:

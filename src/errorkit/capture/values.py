@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 _PLAIN = (str, int, float, bool, bytes, type(None))
+_PLAIN_ERRORS = ("subprocess", "urllib.error")  # Modules whose exceptions only format a few attributes.
+_PRINTED = ("errno", "strerror", "filename", "filename2", "msg")
 
 
 class _Repr(reprlib.Repr):
@@ -30,13 +32,58 @@ class _Repr(reprlib.Repr):
         return repr(x[: 2 * limits.VALUE_CHARS])
 
 
+class _InertRepr(_Repr):
+    def repr1(self, x: Any, level: int) -> str:
+        if _is_inert(x) or type(x) in (list, tuple):
+            return super().repr1(x, level)
+        return f"<{type(x).__name__}>"
+
+
+def _is_inert(value: Any, depth: int = 3) -> bool:
+    """Tell whether `str` and `repr` can describe `value` without running any of the job's code."""
+    kind = type(value)
+    if kind in _PLAIN or not depth:
+        return kind in _PLAIN
+    if kind in (list, tuple, set, frozenset, dict):
+        parts = (*value, *value.values()) if kind is dict else value
+    elif issubclass(kind, BaseException) and _has_plain_text(kind):
+        parts = _printed_parts(value)
+    else:
+        return False
+    return len(parts) <= limits.FRAMES and all(_is_inert(part, depth - 1) for part in parts)
+
+
+def _has_plain_text(kind: type) -> bool:
+    owners = (next(base for base in kind.__mro__ if name in vars(base)) for name in ("__str__", "__repr__"))
+    return all(owner.__module__ == "builtins" for owner in owners) or kind.__module__ in _PLAIN_ERRORS
+
+
+def _printed_parts(error: BaseException) -> list[object]:
+    """Return what Python's own exceptions make their text of."""
+    parts = list(attribute(error, "args"))
+    if type(error).__module__ in _PLAIN_ERRORS:
+        return [attribute(error, "__dict__").get(name) for name in ("cmd", "code", "msg", "reason")]
+    for base in type(error).__mro__:
+        if base in (OSError, ImportError, SyntaxError):
+            parts += [vars(base)[name].__get__(error) for name in _PRINTED if name in vars(base)]
+    return parts
+
+
+def attribute(error: BaseException, name: str) -> Any:
+    """Read what the interpreter stored, past any property or __getattr__ of the job's class."""
+    return vars(BaseException)[name].__get__(error)
+
+
 class Describer:
     """Describes the objects of one record, within one allowance of time for the job's own methods."""
 
-    def __init__(self) -> None:
+    def __init__(self, job_goes_on: bool = False) -> None:
+        """If the job may go on, none of its methods is called: a `__str__` may use up what it reads."""
+        self.job_goes_on = job_goes_on
+        self.met_own_str = False
         self._secrets = redact.known_secrets()
         self._deadline = time.monotonic() + limits.STR_SECONDS
-        self._repr = _Repr()
+        self._repr = _InertRepr() if job_goes_on else _Repr()
         self._repr.maxlevel, self._repr.maxother = 2, limits.STATEMENT_CHARS
 
     def text(self, text: str, limit: int = limits.VALUE_CHARS, source: bool = False) -> str:
@@ -49,10 +96,16 @@ class Describer:
         return limits.cut(masked, limit).encode("utf-8", "backslashreplace").decode()
 
     def message(self, error: BaseException) -> str:
-        builtin = type(type(error).__str__) is type(BaseException.__str__)
-        if builtin and all(type(argument) in _PLAIN for argument in BaseException.args.__get__(error)):  # type: ignore[attr-defined]
+        if _is_inert(error):
             return self.text(_attempt(str, error), limits.MESSAGE_CHARS)
-        return self.text(self._in_time(str, error), limits.MESSAGE_CHARS)
+        self.met_own_str = True
+        if not self.job_goes_on:
+            return self.text(self._in_time(str, error), limits.MESSAGE_CHARS)
+        arguments = attribute(error, "args")[: limits.VALUES]
+        if len(arguments) == 1 and issubclass(type(arguments[0]), BaseException):  # As in `sys.exit(error)`.
+            arguments = attribute(arguments[0], "args")[: limits.VALUES]
+        words = (each if type(each) is str else _attempt(self._repr.repr, each) for each in arguments)
+        return self.text(", ".join(words), limits.MESSAGE_CHARS)
 
     def values(self, values: Mapping[str, object], quote: bool) -> dict[str, object]:
         """Describe locals, which are all quoted as `repr` would, or context, whose plain values stay as they are."""
@@ -70,9 +123,9 @@ class Describer:
         if not quote:
             if type(value) in (bool, int, float) and abs(value) < 2**53:
                 return value
-            if isinstance(value, str) or hasattr(type(value), "__fspath__"):
+            if type(value) is str or (not self.job_goes_on and _is_text(value)):
                 return self.text(_attempt(str, value))
-        describe = _attempt if type(value) in _PLAIN else self._in_time
+        describe = _attempt if self.job_goes_on or type(value) in _PLAIN else self._in_time
         return self.text(describe(self._repr.repr, value))
 
     def _in_time(self, describe: Callable[[Any], str], value: object) -> str:
@@ -95,6 +148,10 @@ class Describer:
                 work()
             done.acquire(timeout=remaining)
         return result[0]
+
+
+def _is_text(value: object) -> bool:
+    return isinstance(value, str) or hasattr(type(value), "__fspath__")
 
 
 def _attempt(describe: Callable[[Any], str], value: object) -> str:

@@ -6,12 +6,12 @@ longer die of the signal. Looking ahead of time leaves its death exactly as it w
 
 from __future__ import annotations
 
-import _signal  # type: ignore[import-not-found]
 import _thread
+import gc
 import os
 import sys
 
-from .guard import block_signals, guarded, restore_signals
+from .guard import block_signals, guarded, reserve, restore_signals
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,23 +23,20 @@ if TYPE_CHECKING:
 _YOUNG, _GROWN, _SECOND_LOOK = 0.04, 0.12, 0.02
 _YOUNG_LOOKS = 100
 _STACK_BYTES = 1 << 20
-_FORK_WARNING = r"This process .* is multi-threaded, use of fork"
-# Kept from start-up, because gevent replaces them.
-_start_thread, _new_lock = _thread.start_new_thread, _thread.allocate_lock
 
 
 class Watcher:
     def __init__(self, look: Callable[[int], bool]) -> None:
         """`look` is told which look this is, and returns whether it saw something worth a second one soon."""
         self._look = look
-        self._wanted, self._running = _new_lock(), _new_lock()
+        self._wanted, self._running = _thread.allocate_lock(), _thread.allocate_lock()
         self._wanted.acquire()
         self._running.acquire()
         # The thread inherits this mask, so it never takes a signal that the job is waiting for.
-        mask = block_signals(_signal.valid_signals())
+        mask = block_signals()
         size = _thread.stack_size(_STACK_BYTES)
         try:
-            _start_thread(self._watch, ())
+            _thread.start_new_thread(self._watch, ())
         except RuntimeError:  # The process may not have another thread, and then nobody looks.
             self._running.release()
         finally:
@@ -52,9 +49,20 @@ class Watcher:
             while not self._wanted.acquire(timeout=pause):
                 looks += 1
                 usual = _YOUNG if looks < _YOUNG_LOOKS else _GROWN
-                pause = _SECOND_LOOK if guarded(self._look, looks, quiet=True) and pause != _SECOND_LOOK else usual
+                pause = _SECOND_LOOK if guarded(self._look_once, looks, quiet=True) and pause != _SECOND_LOOK else usual
         finally:
             self._running.release()
+
+    def _look_once(self, looks: int) -> bool:
+        # A collection would run the job's finalizers in this thread, and within _current_frames it can deadlock.
+        with reserve.lock:
+            threshold = gc.get_threshold()[0]
+            gc.set_threshold(0)
+            try:
+                return self._look(looks)
+            finally:
+                if gc.get_threshold()[0] == 0:
+                    gc.set_threshold(threshold)
 
     def stop(self) -> None:
         """End the thread, before the interpreter's shutdown would end it by force."""
@@ -62,14 +70,26 @@ class Watcher:
         self._running.acquire(timeout=1)
 
 
-def hide_from_fork_warning() -> None:
-    """From Python 3.12 on, fork warns of threads. Keep it from warning when the watcher is the only one."""
-    import warnings
+class ForkWarningFilter:
+    """From Python 3.12 on, fork warns of threads. This hides one such warning, if the watcher is the only one.
 
-    filters: list[tuple[object, ...]] = warnings.filters  # type: ignore[assignment]
-    filters[:] = [each for each in filters if getattr(each[1], "pattern", None) != _FORK_WARNING]
-    if len(os.listdir("/proc/self/task")) <= 2:
-        warnings.filterwarnings("ignore", _FORK_WARNING, DeprecationWarning)
+    It goes straight into the list and takes itself out, because `filterwarnings` has every warning shown anew.
+    """
+
+    def __init__(self) -> None:
+        self._filters: list[object] = vars(sys.modules.get("warnings") or sys.modules["_warnings"])["filters"]
+        self._filter = ("ignore", self, DeprecationWarning, None, 0)
+        if len(os.listdir("/proc/self/task")) <= 2:
+            self._filters.insert(0, self._filter)
+
+    def match(self, message: str) -> bool:
+        if found := "is multi-threaded, use of fork" in message:
+            self.remove()
+        return found
+
+    def remove(self) -> None:
+        if self._filter in self._filters:
+            self._filters.remove(self._filter)
 
 
 def in_flight(thread: int) -> BaseException | None:

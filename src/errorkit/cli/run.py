@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 import os
+import signal
 import sys
+import threading
 
 from ..supervise.descriptors import say
 from ..supervise.job import Job
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from ..model import Report
     from ..rules import Rule
     from ..supervise.folder import NodeFolder
+
+_writing = threading.Lock()
 
 
 def run(options: argparse.Namespace) -> int:
@@ -40,16 +44,38 @@ def run(options: argparse.Namespace) -> int:
     if options.locals:
         os.environ["ERRORKIT_LOCALS"] = "1"
 
+    printing: list[Callable[[float], bool]] = []
+
     def report_hang(folder: NodeFolder) -> None:
-        _show(_explain(folder, rules), supervisor, options.verbose)
+        report = _explain(folder, rules)
+        printing[:] = [_in_background(lambda: _show(report, supervisor, options.verbose))]
 
     supervisor = Supervisor(job, report_hang)
     status, folder = supervisor.run(), supervisor.folder
+    for done in printing:
+        supervisor.wait_for_reader(done, [2])
     if folder is not None and (status or options.report):
         _attempt("could not explain the job", lambda: _deliver(_explain(folder, rules), status, supervisor, options))
+    elif supervisor.output_trouble:
+        say(supervisor.output_trouble)
     if folder is not None and folder.temporary and (not status or supervisor.start_error):
         folder.remove()
+    if status == 128 + signal.SIGINT:
+        supervisor.exit_as_interrupted()
     return status
+
+
+def _in_background(write: Callable[[], object]) -> Callable[[float], bool]:
+    """Write where the reader may have stalled. Returns a function that waits a while, and tells if it is done."""
+    done = threading.Event()
+
+    def work() -> None:
+        with _writing:
+            _attempt("could not print the report", write)
+        done.set()
+
+    threading.Thread(target=work, daemon=True).start()
+    return done.wait
 
 
 def _attempt(excuse: str, action: Callable[[], object]) -> None:
@@ -83,7 +109,7 @@ def _deliver(report: Report, status: int, supervisor: Supervisor, options: argpa
     for name in dict.fromkeys(options.notify):
         if name != "sentry" or _speaks_for_the_job(report, supervisor.folder):
             _attempt(f"could not notify {name}", lambda: getattr(notify, name)(report))  # noqa: B023
-    _show(report, supervisor, options.verbose)
+    supervisor.wait_for_reader(_in_background(lambda: _show(report, supervisor, options.verbose)), [2])
 
 
 def _speaks_for_the_job(report: Report, folder: NodeFolder) -> bool:
@@ -100,14 +126,20 @@ def _speaks_for_the_job(report: Report, folder: NodeFolder) -> bool:
     return True
 
 
+def _only_line(report: Report, supervisor: Supervisor) -> str | None:
+    """Return all that there is to say, if nothing went wrong within the job."""
+    is_the_cause = report.root_cause is not None and report.root_cause.message == supervisor.output_trouble
+    return supervisor.start_error or (supervisor.output_trouble if is_the_cause else None)
+
+
 def _show(report: Report, supervisor: Supervisor, verbose: bool) -> None:
     from ..render import terminal, wording
 
     # Not sys.stderr: a write that fails there is tried again at exit, and then changes the exit status.
     encoding = getattr(sys.stderr, "encoding", "utf-8")
     with open(2, "w", encoding=encoding, errors="backslashreplace", closefd=False) as stream:
-        if supervisor.start_error:
-            print(f"errorkit: {wording.one_line(supervisor.start_error)}", file=stream)
+        if line := _only_line(report, supervisor):
+            print(f"errorkit: {wording.one_line(line)}", file=stream)
             return
         stream.write("\n\n" if supervisor.relay.tail.ends_within_a_line(2) else "\n")
         terminal.show(report, stream, verbose)

@@ -6,6 +6,7 @@ import os
 import re
 
 from .. import identity
+from ..capture.guard import guarded
 from .job import Job
 
 
@@ -42,13 +43,26 @@ def claim(root: str, job: Job) -> str:
         generation += 1
 
 
-def temporary_root() -> str:
+def temporary_root(room: int = 1) -> str:
+    """Make a private folder in the first of the usual places that can take this many bytes."""
     # Importing tempfile takes as long as the rest of start-up.
     for parent in filter(None, (os.environ.get("TMPDIR"), os.environ.get("TEMP"), "/tmp", "/var/tmp", "/dev/shm")):
         root = os.path.abspath(os.path.join(parent, f"errorkit-{os.urandom(4).hex()}"))
         try:
             os.mkdir(root, 0o700)
+            with open(os.path.join(root, "room"), "wb") as file:  # A full disk still takes an empty file.
+                file.write(bytes(room))
+            os.unlink(file.name)
             return root
         except OSError as error:
             problem = error
+            remove_tree(root)
     raise problem
+
+
+def remove_tree(folder: str) -> None:
+    # Not shutil's, which imports three compression libraries.
+    for parent, _, files in os.walk(folder, topdown=False):
+        for name in files:
+            guarded(os.unlink, os.path.join(parent, name), quiet=True)
+        guarded(os.rmdir, parent, quiet=True)

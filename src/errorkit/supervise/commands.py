@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import subprocess
+from collections.abc import Callable
 
 from .. import identity
 from .job import Job
@@ -58,15 +59,19 @@ def _free_port() -> int:
         return port
 
 
-def start(command: list[str], env: dict[str, str], stdout: int, stderr: int) -> subprocess.Popen[bytes]:
-    # Descriptors stay open: make's job server and MPI's process manager pass them down.
+def start(
+    command: list[str], env: dict[str, str], stdout: int | None, stderr: int | None, before: Callable[[], None] | None
+) -> subprocess.Popen[bytes]:
+    def popen(*words: str) -> subprocess.Popen[bytes]:
+        # Descriptors stay open: make's job server and MPI's process manager pass them down.
+        return subprocess.Popen(words, env=env, stdout=stdout, stderr=stderr, close_fds=False, preexec_fn=before)
+
     try:
-        return subprocess.Popen(command, env=env, stdout=stdout, stderr=stderr, close_fds=False)
+        return popen(*command)
     except OSError as error:
         if error.errno != errno.ENOEXEC:
             raise
-    command = ["/bin/sh", "-c", '"$@"', "sh", *command]  # A script with no #! line. A shell would run it.
-    return subprocess.Popen(command, env=env, stdout=stdout, stderr=stderr, close_fds=False)
+    return popen("/bin/sh", "-c", '"$@"', "sh", *command)  # A script with no #! line. A shell would run it.
 
 
 def start_helper(script: str, *arguments: str, detached: bool = False) -> subprocess.Popen[bytes]:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 import struct
 import sys
 import time
 
-from .. import limits
+from .. import identity, limits
 from .descriptors import ready
+from .witness import SOURCE as WITNESS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,8 +34,9 @@ def adopt_orphans() -> None:
 
 
 class Descendants:
-    def __init__(self, helpers: Callable[[], set[int]]) -> None:
-        self._helpers = helpers
+    def __init__(self, helpers: Callable[[], set[int]], folder: str | None = None) -> None:
+        self._helpers, self._folder = helpers, folder
+        self._names: dict[int, str] = {}
         self.rows: dict[int, dict[str, Any]] = {}
         self.alive: dict[int, psutil.Process] = {}
         self.pidfds: dict[int, int] = {}  # To pids. One becomes readable when its process ends.
@@ -69,6 +72,7 @@ class Descendants:
         if sys.platform != "linux":  # With no subreaper, an orphan is no longer below us.
             found = {pid: each for pid, each in self.alive.items() if each.is_running()} | found
         self.alive = found
+        self._names = {pid: self._names[pid] for pid in found if pid in self._names}
         self.collect_statuses()
         if len(self.rows) > 2 * limits.PROCESSES:
             watched = {*self.alive, *self.pidfds.values(), *self._unreaped.values()}
@@ -86,6 +90,9 @@ class Descendants:
                 row = self.rows[pid] = {"pid": pid, "parent": process.ppid(), "started_ns": _started_ns(process)}
             if "parent" in row:
                 row["name"] = process.name()
+            if self._names.get(pid) != process.name():  # It is new, or has become another program.
+                self._names[pid] = process.name()
+                row["python"] = _is_our_python(process, self._folder)
             row["memory"] = process.memory_info().rss or row.get("memory")
         if pid not in self.alive and hasattr(os, "pidfd_open") and len(self.pidfds) + len(self._unreaped) < _PIDFDS:
             self._watch(pid)
@@ -120,21 +127,31 @@ class Descendants:
             del self._unreaped[pidfd]
             os.close(pidfd)
 
-    def signal(self, number: int, only: set[int] | None = None, stopping: bool = True) -> None:
+    def signal(self, number: int) -> None:
         """Signal the living. psutil compares start times first, so a reused pid is left alone."""
         import psutil
 
         self.sample()
         sent = time.time_ns()
         for pid, process in self.alive.items():
-            if only is None or pid in only:
-                try:
-                    process.send_signal(number)
-                except psutil.Error:
-                    continue
-                if stopping:
-                    self.rows[pid].setdefault("stopped_ns", sent)
-                    self.rows[pid]["killed"] = number == 9
+            try:
+                process.send_signal(number)
+            except psutil.Error:
+                continue
+            self.rows[pid].setdefault("stopped_ns", sent)
+            self.rows[pid]["killed"] = number == 9
+
+
+def _is_our_python(process: psutil.Process, folder: str | None) -> bool:
+    """Tell whether this is an interpreter that should have a journal here, and not one of a nested supervisor's."""
+    import psutil
+
+    try:
+        if not re.fullmatch(r"(?:python|pypy)[\d.]*t?(?:\.exe)?", os.path.basename(process.exe())):
+            return False
+        return process.environ().get(identity.NODE_FOLDER, folder) == folder and WITNESS not in process.cmdline()
+    except psutil.Error:
+        return False
 
 
 def _started_ns(process: psutil.Process) -> int:

@@ -18,6 +18,7 @@ def gather(folder: str, tail: Tail) -> tuple[bytes, dict[str, Any]]:
     stderr = "" if tail.merged else tail.output((2,))[-limits.STATEMENT_CHARS :].decode(errors="replace")
     return output, {
         "stderr": redact(stderr, secrets).splitlines()[-limits.OUTPUT_LINES :],
+        "stderr_may_be_last": tail.may_end_on_stderr(),
         "output_dropped": tail.dropped,
         "sources": guarded(_source_lines, folder, secrets, quiet=True),
     }

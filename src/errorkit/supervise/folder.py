@@ -10,7 +10,7 @@ import time
 
 from .. import identity, limits
 from ..capture.guard import guarded
-from .claim import claim, list_runs, temporary_root
+from .claim import claim, list_runs, remove_tree, temporary_root
 from .descriptors import say
 from .job import Job
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 PROGRESS = "progress"
+_BLOCK, _RECORD_BLOCKS = 4096, 32
 
 
 class NodeFolder:
@@ -57,9 +58,13 @@ class NodeFolder:
 
     def write(self, name: str, data: bytes, folder: str | None = None) -> None:
         draft = os.path.join(self.path, f".{name}.tmp")
-        with open(draft, "wb") as file:
-            file.write(data)
-        os.replace(draft, os.path.join(folder or self.path, name))
+        try:
+            with open(draft, "wb") as file:
+                file.write(data)
+            os.replace(draft, os.path.join(folder or self.path, name))
+        except OSError:
+            guarded(os.unlink, draft, quiet=True)
+            raise
 
     def update(self, **fields: object) -> None:
         with self._lock:
@@ -81,17 +86,30 @@ class NodeFolder:
             self.write("output.log", output)
             self.update(**fields)
         except OSError:
-            import shutil
-
-            self.root = temporary_root()
-            self.run = os.path.join(self.root, os.path.basename(self.run))
-            moved = os.path.join(self.run, os.path.basename(self.path))
-            os.makedirs(moved, exist_ok=True)
-            if os.path.isdir(self.path):
-                shutil.copytree(self.path, moved, dirs_exist_ok=True)
-            self.path = moved
-            self.write("output.log", output)
+            guarded(self._move, len(output), quiet=True)
             self.update(**fields)
+            # Under a limit on the size of files no place is better, and the end of the output matters most.
+            while output and not guarded(self._write_output, output, quiet=True):
+                output = output[len(output) // 2 + 1 :]
+                self.update(output_kept=len(output))
+
+    def _write_output(self, output: bytes) -> bool:
+        self.write("output.log", output)
+        return True
+
+    def _move(self, more: int) -> None:
+        import shutil
+
+        sizes = [entry.stat().st_size for entry in os.scandir(self.path)] if os.path.isdir(self.path) else []
+        full, self.root = self.root, temporary_root(more + sum(sizes) + _BLOCK * (len(sizes) + _RECORD_BLOCKS))
+        self.run = os.path.join(self.root, os.path.basename(self.run))
+        moved = os.path.join(self.run, os.path.basename(self.path))
+        os.makedirs(moved, exist_ok=True)
+        if sizes:
+            shutil.copytree(self.path, moved, dirs_exist_ok=True)
+        self.path = moved
+        if self.temporary:
+            remove_tree(full)
 
     def remove(self) -> None:
         self._ended.set()
@@ -119,14 +137,6 @@ class NodeFolder:
             for _, name in sorted(files)[: -limits.PROCESSES]:
                 os.unlink(os.path.join(self.path, name))
             self.update(pruned=True)
-
-
-def remove_tree(folder: str) -> None:
-    # Not shutil's, which imports three compression libraries.
-    for parent, _, files in os.walk(folder, topdown=False):
-        for name in files:
-            guarded(os.unlink, os.path.join(parent, name), quiet=True)
-        guarded(os.rmdir, parent, quiet=True)
 
 
 def _clock() -> str:

@@ -10,8 +10,9 @@ import os
 import sys
 
 from .. import identity
+from .claim import remove_tree
 from .commands import start_helper
-from .folder import NodeFolder, remove_tree
+from .folder import NodeFolder
 from .job import python_command
 
 _SCRIPT = """trap '' HUP INT QUIT TERM USR1 USR2

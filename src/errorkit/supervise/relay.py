@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import errno
 import os
+import signal
+import stat
 import subprocess
 import sys
 import threading
@@ -15,7 +16,8 @@ from .tail import Tail
 
 if sys.platform != "win32":
     import fcntl
-    import termios
+
+    from .terminal import Terminal
 
 _READ_BYTES = 128 * limits.KIB
 _PIPE_BYTES = limits.MIB
@@ -26,11 +28,15 @@ class Relay:
     """Stands between the job and this process's standard output and error."""
 
     def __init__(self) -> None:
+        targets = [target for target in (1, 2) if _takes_output(target)]
         # One channel for both keeps their order, which two would lose.
-        self.tail = Tail(merged=os.path.samestat(os.fstat(1), os.fstat(2)))
+        self.tail = Tail(merged=len(targets) == 2 and os.path.samestat(os.fstat(1), os.fstat(2)))
         ending, self._end = os.pipe()
-        self._channels = [_Channel(target, self.tail, ending) for target in ((1,) if self.tail.merged else (1, 2))]
-        self.stdout, self.stderr = self._channels[0].inlet, self._channels[-1].inlet
+        self._channels = [
+            _Channel(target, self.tail, ending) for target in (targets[:1] if self.tail.merged else targets)
+        ]
+        inlets = {channel.target: channel.inlet for channel in self._channels}
+        self.stdout, self.stderr = inlets.get(1), inlets.get(1 if self.tail.merged else 2)
 
     def start(self) -> None:
         """Call this once the job holds the inlets."""
@@ -38,37 +44,53 @@ class Relay:
             os.close(channel.inlet)
             channel.start()
 
-    def resize(self) -> None:
-        for channel in self._channels:
-            channel.resize()
+    def resize(self) -> bool:
+        """Give the job's terminals the size of the real ones. Returns whether that changed any."""
+        return True in [channel.terminal.resize() for channel in self._channels if channel.terminal]
 
     def blocked(self) -> bool:
         """Tell whether the job is only silent because its reader is slow."""
         return any(channel.writing for channel in self._channels)
 
-    def drained(self, timeout: float) -> bool:
-        """Wait for all that the job wrote to be passed on."""
+    def end(self) -> None:
         os.write(self._end, b".")
+
+    def drained(self, timeout: float) -> bool:
+        """Wait for all that the job wrote to be passed on, once it has ended."""
         for channel in self._channels:
             channel.join(timeout)
         stuck_on_windows = sys.platform == "win32" and not self.blocked()
         return stuck_on_windows or not any(channel.is_alive() for channel in self._channels)
+
+    def reader_gone(self) -> bool:
+        return any(channel.reader_gone for channel in self._channels)
+
+    def loss(self) -> OSError | None:
+        """Return why some output was not passed on, if the job could not find that out for itself."""
+        return next((channel.loss for channel in self._channels if channel.loss), None)
+
+
+def _takes_output(target: int) -> bool:
+    """If every write is bound to fail, the job gets this descriptor as it is, and meets the failure itself."""
+    try:
+        if not (os.isatty(target) or stat.S_ISSOCK(os.fstat(target).st_mode)):
+            os.write(target, b"")
+    except OSError:
+        return False
+    return os.get_inheritable(target)
 
 
 class _Channel(threading.Thread):
     def __init__(self, target: int, tail: Tail, ending: int) -> None:
         """`ending` becomes readable when the job has ended."""
         super().__init__(daemon=True)
-        self._target, self._tail, self._ending = target, tail, ending
-        self.writing = False
-        self._modes: list[object] | None = None
-        self._open = True
-        if sys.platform != "win32" and os.isatty(target):
-            try:
-                self._open_terminal()
-                return
-            except (OSError, termios.error):
-                self._modes = None
+        self.target, self._tail, self._ending = target, tail, ending
+        self.writing = self.reader_gone = False
+        self.loss: OSError | None = None
+        self.terminal = Terminal.open(target) if sys.platform != "win32" and os.isatty(target) else None
+        if self.terminal is not None:
+            self._outlet, self.inlet = self.terminal.outlet, self.terminal.inlet
+            return
         self._outlet, self.inlet = os.pipe()
         if sys.platform == "linux":
             try:
@@ -76,46 +98,21 @@ class _Channel(threading.Thread):
             except OSError:
                 pass
 
-    def _open_terminal(self) -> None:
-        """Behind a pipe a job would stop colouring and start buffering, so it gets a terminal for its output.
-
-        Its input and its controlling terminal stay the real one, and with them Ctrl-C, Ctrl-Z and /dev/tty.
-        """
-        self._outlet, self.inlet = os.openpty()
-        modes = termios.tcgetattr(self._target)
-        modes[1] &= ~termios.OPOST  # The real terminal will turn newlines into CRLF, and must be the only one to.
-        termios.tcsetattr(self.inlet, termios.TCSANOW, modes)
-        self._modes = termios.tcgetattr(self._outlet)
-        self.resize()
-
-    def resize(self) -> None:
-        if self._modes is not None and self._open:
-            fcntl.ioctl(self._outlet, termios.TIOCSWINSZ, fcntl.ioctl(self._target, termios.TIOCGWINSZ, bytes(8)))
-
-    def _mirror_modes(self) -> None:
-        """curses sets the keyboard's modes through its output, so those are copied to the real terminal."""
-        if self._modes is None:
-            return
-        try:
-            if (modes := termios.tcgetattr(self._outlet)) != self._modes:
-                self._modes = modes
-                output_modes = termios.tcgetattr(self._target)[1]
-                termios.tcsetattr(self._target, termios.TCSANOW, [modes[0], output_modes, *modes[2:]])
-        except termios.error:
-            pass
-
     def run(self) -> None:
         try:
             self._pump()
-        except OSError:  # A terminal's last writer has closed it, or our reader has gone. Closing tells the job so.
+        except ConnectionError:  # Closing tells the job so.
+            self.reader_gone = True
+        except OSError:  # A terminal's last writer has closed it, or the real one has hung up.
             pass
         finally:
-            self._mirror_modes()
-            self._open = False
+            terminal, self.terminal = self.terminal, None
+            if terminal is not None:
+                terminal.mirror_modes()
             os.close(self._outlet)
 
     def _pump(self) -> None:
-        while sys.platform == "win32" or self._ending not in ready([self._outlet, self._ending]):
+        while self._wait():
             if not self._pass_on():
                 return
         deadline, allowance = time.monotonic() + _LINGER, 2 * _PIPE_BYTES
@@ -125,14 +122,33 @@ class _Channel(threading.Thread):
             allowance -= size
         # A daemon still has the other end. It would die of its next write if nobody took over.
         heir = subprocess.Popen(
-            ["cat"], stdin=self._outlet, stdout=self._target, stderr=subprocess.DEVNULL, cwd="/", start_new_session=True
+            ["cat"],
+            stdin=self._outlet,
+            stdout=self.target,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            start_new_session=True,
+            preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, ()),
         )
         heir.returncode = 0
 
+    def _wait(self) -> bool:
+        """Wait for output. Returns False when the job has ended, and raises if our reader has gone."""
+        if sys.platform == "win32":
+            return True
+        sources = [self._outlet, self._ending]
+        if self.terminal is not None:
+            return self._ending not in self.terminal.wait(sources)
+        found = ready(sources, broken=self.target if stat.S_ISFIFO(os.fstat(self.target).st_mode) else None)
+        if found == [self.target]:
+            raise BrokenPipeError
+        return self._ending not in found
+
     def _pass_on(self) -> int:
         if data := os.read(self._outlet, _READ_BYTES):
-            self._tail.keep(self._target, data)
-            self._mirror_modes()
+            self._tail.keep(self.target, data)
+            if self.terminal is not None:
+                self.terminal.mirror_modes()
             self._write(memoryview(data))
         return len(data)
 
@@ -141,12 +157,20 @@ class _Channel(threading.Thread):
         try:
             while data:
                 try:
-                    data = data[os.write(self._target, data) :]
+                    data = data[os.write(self.target, data) :]
                 except BlockingIOError:
-                    ready([self._target], writing=True)
+                    ready([self.target], writing=True)
         except OSError as error:
             # After a full disk there may be room again. Closing would kill the job, with a signal it was not due.
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                raise
+            if not isinstance(error, ConnectionError) and self.terminal is None:
+                self.loss = self.loss or error
+                return
+            if self.terminal is None and not self._job_writes_on():
+                self.loss = self.loss or error
+            raise
         finally:
             self.writing = False
+
+    def _job_writes_on(self) -> bool:
+        """Tell whether the job still holds its end, and so can find out that the reader has gone."""
+        return sys.platform != "linux" or not ready([], _LINGER, broken=self._outlet)

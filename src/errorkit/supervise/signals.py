@@ -1,82 +1,132 @@
-"""Signals that reach the supervisor, and whether the job has had them too.
+"""Signals that reach the supervisor: each is the job's, and must reach it once.
 
-The job stays in the supervisor's process group, so a terminal's Ctrl-C, `killpg` and Slurm reach it directly,
-and passing those on would deliver them twice. Nothing in a signal says how it was sent. So a witness, an idle
-child in the same group, is kept: if it died of the signal, the signal went to everyone.
+They are all blocked, and one thread waits for them. Handlers would merge two that come close together, and would
+lose which signals were ignored, which the job must inherit.
 """
 
 from __future__ import annotations
 
 import os
 import signal
-import subprocess
 import sys
+import threading
 import time
+from collections import deque
 
 from ..capture.guard import guarded
-from . import commands
+from .descriptors import ready
+from .witness import SPREAD_SECONDS, Witness
 
-_PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM", "SIGXCPU")
-_WITNESS_SECONDS = 0.1  # Slurm signals a step's processes one by one.
+_SHELLS = ("sh", "ash", "bash", "busybox", "dash", "fish", "ksh", "mksh", "tcsh", "zsh")
 _STOP_REQUESTS = {"SIGHUP": "hung up on", "SIGINT": "interrupted", "SIGQUIT": "told to quit", "SIGTERM": "told to stop"}
 
 
-def stop_meant_by(name: str) -> tuple[str, str] | None:
+def stop_meant_by(number: int) -> tuple[str, str] | None:
     """Return the kind of stop that a signal from outside is, if it is one, and words for it."""
+    name = next((each.name for each in signal.Signals if each == number), "")
     end = os.environ.get("SLURM_JOB_END_TIME", "")
     if name == "SIGXCPU" or (name == "SIGTERM" and end.isdigit() and time.time() >= int(end)):
         return "timeout", f"the scheduler sent {name}"
     return ("cancelled", f"{_STOP_REQUESTS[name]} from outside ({name})") if name in _STOP_REQUESTS else None
 
 
-class Signals:
-    def __init__(self) -> None:
-        self._pending: list[int] = []
-        self.resized = False
-        self.witness: subprocess.Popen[bytes] | None = None
-        if sys.platform == "win32":
-            self.wakeup: int | None = None
-            signal.signal(signal.SIGINT, self._note)
-            return
-        self.wakeup, waker = os.pipe()
-        os.set_blocking(waker, False)
-        signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
-        for number in (getattr(signal, name) for name in _PASSED_ON):
-            if signal.getsignal(number) != signal.SIG_IGN:  # As under nohup. The job must inherit that.
-                signal.signal(number, self._note)
-        signal.signal(signal.SIGCHLD, lambda number, frame: None)
-        signal.signal(signal.SIGWINCH, lambda number, frame: setattr(self, "resized", True))
+def parent_is_a_shell() -> bool:
+    try:
+        return os.path.basename(os.readlink(f"/proc/{os.getppid()}/exe")) in _SHELLS
+    except OSError:
+        return sys.platform != "win32" and os.isatty(0)
 
-    def _note(self, number: int, frame: object) -> None:
-        self._pending.append(number)
+
+def _ignored_by_the_shell() -> set[int]:
+    """Python ignores these two as it starts, and forgets what they were. A shell passes on what it has itself."""
+    with open(f"/proc/{os.getppid()}/status", "rb") as file:
+        mask = int(file.read().partition(b"SigIgn:")[2].split()[0], 16)
+    return {number for number in (signal.SIGPIPE, signal.SIGXFSZ) if mask >> (number - 1) & 1 and parent_is_a_shell()}
+
+
+def raise_now(number: int) -> None:
+    """Let a signal do to this process what it does by default."""
+    signal.raise_signal(number)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    signal.pthread_sigmask(signal.SIG_BLOCK, [number])
+
+
+class Signals:
+    """Make this before any thread, since a thread inherits which signals are blocked."""
+
+    def __init__(self) -> None:
+        self.witness: Witness | None = None
+        self.on_resize = lambda: False  # Returns whether the job must be told again.
+        self._arrived: deque[tuple[int, float, int, bool]] = deque()
+        self._early: set[int] = set()
+        if sys.platform == "win32":
+            signal.signal(signal.SIGINT, lambda number, frame: self._note(number))
+            return
+        self._wakeup, self._waker = os.pipe()
+        os.set_blocking(self._waker, False)
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        self._ignored = guarded(_ignored_by_the_shell, quiet=True) or set()
+        if signal.signal(signal.SIGCHLD, lambda number, frame: None) == signal.SIG_IGN:
+            self._ignored.add(signal.SIGCHLD)
+        if signal.getsignal(signal.SIGINT) != signal.SIG_IGN:
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
 
     def post_witness(self) -> None:
-        self.dismiss_witness()
-        self.witness = guarded(commands.start_helper, "ulimit -c 0; exec cat", quiet=True)
+        self.witness = guarded(Witness, quiet=True)
+        self._early = set(signal.sigpending())  # The job was not there to get these, whoever they were sent to.
 
     def dismiss_witness(self) -> None:
         if self.witness is not None:
-            self.witness.kill()
-            self.witness.communicate()
+            self.witness.dismiss()
             self.witness = None
 
-    @property
-    def pending(self) -> bool:
-        return bool(self._pending)
+    def restore(self) -> None:
+        """In the job's process, put back what the supervisor was started with."""
+        for number in self._ignored:
+            signal.signal(number, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
 
-    def take(self) -> list[tuple[int, bool]]:
-        """Return the signals that have come, each with whether it went to the whole group."""
-        if not self._pending:
+    def start(self) -> None:
+        if sys.platform != "win32":
+            threading.Thread(target=self._receive, daemon=True).start()
+
+    def _receive(self) -> None:
+        while True:
+            if (number := signal.sigwait(signal.valid_signals())) != signal.SIGCHLD:
+                self._note(number)
+            guarded(os.write, self._waker, b".", quiet=True)
+
+    def _note(self, number: int) -> None:
+        again = number == getattr(signal, "SIGWINCH", None) and guarded(self.on_resize, quiet=True)
+        self._arrived.append((number, time.monotonic(), time.time_ns(), bool(again) or number in self._early))
+        self._early.discard(number)
+
+    def waiting(self) -> bool:
+        return bool(self._arrived)
+
+    def wait(self, others: list[int], timeout: float) -> list[int]:
+        """Wait for a signal or a child, or for some of these descriptors, which are returned."""
+        if sys.platform == "win32":
+            time.sleep(min(timeout, 0.05))
             return []
-        if self.witness is None:
-            broadcast = {signal.SIGINT} if os.isatty(0) else set()
-        else:
-            deadline = time.monotonic() + _WITNESS_SECONDS
-            while self.witness.poll() is None and time.monotonic() < deadline:
-                time.sleep(0.002)
-            broadcast = {-(self.witness.returncode or 0)}  # type: ignore[arg-type]
-        # `timeout` signals its child and then its group, which is one request.
-        numbers, self._pending = dict.fromkeys(self._pending), []
-        if self.witness is not None and self.witness.returncode is not None:
-            self.post_witness()
-        return [(number, number in broadcast) for number in numbers]
+        if self._arrived:
+            timeout = min(timeout, max(0, self._arrived[0][1] + SPREAD_SECONDS - time.monotonic()))
+        reports = [self.witness.reports] if self.witness and not self.witness.gone else []
+        found = ready([self._wakeup, *reports, *others], timeout)
+        if self._wakeup in found:
+            os.read(self._wakeup, 4096)
+        if self.witness and self.witness.reports in found:
+            self.witness.listen()
+        return [number for number in found if number in others]
+
+    def take(self, at_once: bool = False) -> list[tuple[int, int, bool]]:
+        """Return the signals that are due, each with its time and whether the whole group has had it."""
+        due = []
+        while self._arrived and (at_once or time.monotonic() >= self._arrived[0][1] + SPREAD_SECONDS):
+            number, arrived, time_ns, missed = self._arrived.popleft()
+            if self.witness is not None and not self.witness.gone:
+                broadcast = not at_once and self.witness.saw(number, arrived)
+            else:
+                broadcast = number == signal.SIGINT and os.isatty(0)
+            due.append((number, time_ns, broadcast and not missed))
+        return due

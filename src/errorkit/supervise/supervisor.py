@@ -9,7 +9,7 @@ import time
 
 from .. import identity
 from ..capture.guard import guarded
-from . import commands, memory
+from . import commands, memory, suspension
 from .descendants import Descendants, adopt_orphans
 from .descriptors import fill_closed_streams, ready
 from .folder import NodeFolder
@@ -17,7 +17,7 @@ from .hang_detector import HangDetector
 from .job import Job
 from .lifeline import Lifeline
 from .relay import Relay
-from .signals import Signals, stop_meant_by
+from .signals import Signals, parent_is_a_shell, raise_now, stop_meant_by
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 TIMED_OUT = 124
 _SETTLE = 0.25  # After a rank fails, for the others to write down what they were already raising.
-_DUMP_SECONDS = 0.3
+_STALLED = 2.0  # How long a reader may take nothing, once the job has been stopped.
 _UNKILLABLE = 30  # Seconds after SIGKILL. A process that is stuck in a driver may never go.
 _SAMPLING_SHARE = 1 / 400  # Of one core, once start-up is over.
 _STALE_STOP_NS = 3600 * 10**9  # A job that ran on for this long had shrugged the signal off.
@@ -42,16 +42,22 @@ class Supervisor:
         self._signals = Signals()
         self.folder = guarded(NodeFolder, job)
         self.relay = Relay()
-        self.descendants = Descendants(self._helpers)
+        self.descendants = Descendants(self._helpers, self.folder.path if self.folder else None)
+        self._signals.on_resize = self.relay.resize
         self.commands: list[subprocess.Popen[bytes]] = []
         self.cancelled = False  # Any thread may set this, to have the job stopped.
         self.start_error: str | None = None
+        self.output_trouble: str | None = None
+        self.failed_for_output = False
         self._lifeline: Lifeline | None = None
+        self._suspended: dict[int, int] = {}  # The signal that has each command suspended, by pid.
+        self._passed_on: set[int] = set()  # Since the job was last continued.
         self._status: int | None = None
         self._stop: dict[str, Any] | None = None
         self._timers: dict[Callable[[], object], float] = {}
         self._stopping = False
         self._give_up = 0.0  # Until then, a stop waits for descendants too.
+        self._deadline = time.monotonic() + (job.timeout or float("inf"))
         self._pause = 0.04
 
     def run(self) -> int:
@@ -66,22 +72,58 @@ class Supervisor:
             self._wait()
             self._pass_on_signals()
             self._reap()
+            self._follow_suspension()
             self._run_timers()
         status = self._status or 0
         if status - 128 in (signal.SIGINT, signal.SIGTERM) and self._stop is None:
             time.sleep(0.05)  # Whoever signalled the command may be about to signal this process too.
-        self._pass_on_signals()
+        self._stop = self._stop if status else None  # The job got over it.
+        self._pass_on_signals(at_once=True)
         if self._lifeline is not None:
             guarded(self._lifeline.release, quiet=True)
         self._signals.dismiss_witness()
-        while not self.relay.drained(0.5) and not self._signals.pending:
-            pass
+        self.relay.end()
+        status = self._finish_output(status)
         if self.folder is not None:
             guarded(self._leave_evidence, self.folder, status, kills)
         return status
 
+    def _finish_output(self, status: int) -> int:
+        """Pass on the last of the output, and return the status, which is not 0 if some was lost."""
+        if not self.wait_for_reader(self.relay.drained, [1, 2]):
+            self.output_trouble = "some output was lost, as its reader had stalled"
+            return status or self._status or 128 + signal.Signals[(self._stop or {})["signal"]]
+        loss, broken_pipe = self.relay.loss(), 128 + signal.Signals.__members__.get("SIGPIPE", 0)
+        if loss is not None and not self.relay.reader_gone():
+            self.output_trouble, self.failed_for_output = f"some output was lost: {loss.strerror}", not status
+            return status or 1
+        if self.relay.reader_gone() and (status or loss):
+            status = status or broken_pipe
+            self.output_trouble, self.failed_for_output = "the reader of the output had gone", status == broken_pipe
+        return status
+
+    def wait_for_reader(self, done: Callable[[float], bool], streams: list[int]) -> bool:
+        """Wait for some writing to be `done`, but not for a stalled reader once the job was told to stop."""
+        activity, since = self.relay.tail.activity, time.monotonic()
+        while not done(0.1):
+            self._pass_on_signals(at_once=True)
+            flowing = sys.platform == "win32" or len(ready(streams, 0, writing=True)) == len(streams)
+            if flowing or activity != self.relay.tail.activity:
+                activity, since = self.relay.tail.activity, time.monotonic()
+            elif time.monotonic() - since > _STALLED:
+                if time.monotonic() > self._deadline:
+                    self._time_is_up()
+                if self._stop is not None or time.monotonic() > self._deadline:
+                    return False
+        return True
+
+    def exit_as_interrupted(self) -> None:
+        """A shell ends its loop on Ctrl-C only if its child died of it. It gives the same status either way."""
+        if any(command.returncode == -signal.SIGINT for command in self.commands) and parent_is_a_shell():
+            raise_now(signal.SIGINT)
+
     def _helpers(self) -> set[int]:
-        return {each.pid for each in (self._signals.witness, self._lifeline and self._lifeline.process) if each}
+        return {each.process.pid for each in (self._signals.witness, self._lifeline) if each}
 
     def _running(self) -> list[subprocess.Popen[bytes]]:
         return [command for command in self.commands if command.returncode is None]
@@ -91,10 +133,11 @@ class Supervisor:
 
     def _start(self) -> None:
         job, name = self.job, os.path.basename(self.job.command[0])
+        restore = None if sys.platform == "win32" else self._signals.restore
         own_rank = identity.place(os.environ).get("rank")
         try:
             for rank, env in enumerate(commands.environments(job, self.folder.path if self.folder else None)):
-                self.commands.append(commands.start(job.command, env, self.relay.stdout, self.relay.stderr))
+                self.commands.append(commands.start(job.command, env, self.relay.stdout, self.relay.stderr, restore))
                 self.descendants.started(self.commands[-1].pid, name, rank if job.nprocs else own_rank)
         except OSError as error:
             self._status = 127 if isinstance(error, FileNotFoundError) else 126
@@ -102,6 +145,7 @@ class Supervisor:
             self.relay.tail.keep(2, f"{self.start_error}\n".encode(errors="replace"))
             self.descendants.rows[-1] = {"pid": -1, "name": name, "exit_code": self._status}
             self._after(0, self._begin_stopping)
+        self._signals.start()
         self.relay.start()
         self._hold()
         self._after(self._pause, self._sample)
@@ -109,10 +153,13 @@ class Supervisor:
             self.folder.record["processes"] = self.descendants.table()
             self.folder.start_beating()
         if job.timeout:
-            self._after(job.timeout, lambda: self._end("timeout", f"reached after {job.timeout:g} s"))
+            self._after(job.timeout, self._time_is_up)
         if job.hang_timeout:
             self._hangs = HangDetector(job.hang_timeout, self.relay, self.folder)
             self._after(self._hangs.interval, self._listen)
+
+    def _time_is_up(self) -> None:
+        self._end("timeout", f"reached after {self.job.timeout:g} s")
 
     def _hold(self) -> None:
         if self._lifeline is not None:
@@ -120,14 +167,8 @@ class Supervisor:
 
     def _wait(self) -> None:
         timeout = min(max(0.0, min(self._timers.values(), default=float("inf")) - time.monotonic()), 1.0)
-        if self._signals.wakeup is None:
-            time.sleep(min(timeout, 0.05))
-            return
-        for number in ready([self._signals.wakeup, *self.descendants.pidfds], timeout):
-            if number == self._signals.wakeup:
-                os.read(number, 4096)
-            else:
-                self.descendants.ended(number)
+        for pidfd in self._signals.wait(list(self.descendants.pidfds), timeout):
+            self.descendants.ended(pidfd)
 
     def _run_timers(self) -> None:
         if self.cancelled and not self._stopping:
@@ -137,17 +178,24 @@ class Supervisor:
                 del self._timers[action]
                 guarded(action)
 
-    def _pass_on_signals(self) -> None:
-        if self._signals.resized:
-            self._signals.resized = False
-            guarded(self.relay.resize, quiet=True)
-        arrived = time.time_ns()
-        for number, broadcast in self._signals.take():
+    def _pass_on_signals(self, at_once: bool = False) -> None:
+        for number, arrived, broadcast in self._signals.take(at_once):
+            self._passed_on.add(number)
             for command in self._running():
                 if not broadcast or (sys.platform != "win32" and os.getpgid(command.pid) != os.getpgrp()):
                     guarded(os.kill, command.pid, number, quiet=True)  # Not yet reaped, so the pid is still its own.
-            if stop := stop_meant_by(name := signal.Signals(number).name):
-                self._note_stop(*stop, name, arrived)
+            if stop := stop_meant_by(number):
+                self._note_stop(*stop, signal.Signals(number).name, arrived)
+
+    def _follow_suspension(self) -> None:
+        """Suspend this process with its job, or else the shell would never give the prompt back."""
+        pids = [command.pid for command in self._running()]
+        if pids and not (self._stopping or self._signals.waiting()) and all(pid in self._suspended for pid in pids):
+            number = self._suspended[pids[0]]
+            if number in self._passed_on or suspension.under_job_control():
+                self._suspended.clear()
+                self._passed_on.clear()
+                guarded(suspension.suspend, number, pids, quiet=True)
 
     def _reap(self) -> None:
         running = {command.pid: command for command in self._running()}
@@ -170,10 +218,15 @@ class Supervisor:
             return [(each.pid, each.returncode) for each in self._running() if each.poll() is not None]
         ended = []
         try:
-            while (found := os.waitpid(-1, os.WNOHANG))[0]:
-                ended.append((found[0], os.waitstatus_to_exitcode(found[1])))
-                if self._signals.witness is not None and found[0] == self._signals.witness.pid:
-                    self._signals.witness.returncode = ended[-1][1]
+            while (found := os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED))[0]:
+                pid, status = found
+                self._suspended.pop(pid, None)
+                if os.WIFSTOPPED(status):
+                    self._suspended[pid] = os.WSTOPSIG(status)
+                elif not os.WIFCONTINUED(status):
+                    ended.append((pid, os.waitstatus_to_exitcode(status)))
+                    if self._signals.witness is not None and pid == self._signals.witness.process.pid:
+                        self._signals.witness.process.returncode = ended[-1][1]
         except ChildProcessError:
             pass
         return ended
@@ -193,11 +246,15 @@ class Supervisor:
         if self._stop is not None or self._stopping or not self._hangs.began():
             return
         self._note_stop("hang", f"no output for {self.job.hang_timeout:g} s")
-        patience = _DUMP_SECONDS + (2 * self._hangs.interval + 1 if self.folder and self.folder.shared else 0)
-        self._after(patience, self._hung)
-        if self.folder is not None and sys.platform != "win32":
-            hooked = {int(pid) for name in os.listdir(self.folder.path) if (pid := name.partition("-")[0]).isdigit()}
-            self.descendants.signal(signal.SIGURG, hooked, stopping=False)
+        self._after(2 * self._hangs.interval + 1 if self.folder and self.folder.shared else 0, self._hung)
+        self._take_stacks()
+
+    def _take_stacks(self) -> None:
+        if self.folder is not None:
+            from .stacks import take_stacks
+
+            self.descendants.sample()
+            take_stacks(self.folder.path, self.descendants.alive)
 
     def _hung(self) -> None:
         if self.job.on_hang == "stop":
@@ -230,6 +287,8 @@ class Supervisor:
     def _begin_stopping(self) -> None:
         if not self._stopping:
             self._stopping = True
+            if not (self._stop and self._stop["kind"] == "hang"):
+                guarded(self._take_stacks, quiet=True)
             self._after(self.job.grace_period, self._kill)
             self._give_up = time.monotonic() + self.job.grace_period + _UNKILLABLE
             self._after(0.05, self._sample)
@@ -247,6 +306,8 @@ class Supervisor:
 
         self.descendants.collect_statuses()
         output, fields = gather(folder.path, self.relay.tail)
+        if self.output_trouble:
+            fields["output_trouble"] = {"message": self.output_trouble, "fatal": self.failed_for_output}
         if kills := memory.kills() - kills_before:
             fields["oom"] = {"kills": kills, "limit": memory.limit()}
         stopped = status and self._stop and time.time_ns() - self._stop["time_ns"] < _STALE_STOP_NS

@@ -1,11 +1,13 @@
 """The end of a job's output, within a bound."""
 
 import threading
+import time
 from collections import deque
 
 from .. import limits
 
 _CHUNK_OVERHEAD = 128
+_SAME_MOMENT = 0.05  # Two pipes do not keep the order of what is written to both within about this long.
 
 
 class Tail:
@@ -15,11 +17,13 @@ class Tail:
         self.dropped = 0
         self._kept: deque[tuple[int, bytes]] = deque()
         self._size = 0
+        self._last = {1: 0.0, 2: 0.0}
         self._lock = threading.Lock()
 
     def keep(self, stream: int, data: bytes) -> None:
         with self._lock:
             self.activity += 1
+            self._last[stream] = time.monotonic()
             self._kept.append((stream, data))
             self._size += len(data) + _CHUNK_OVERHEAD
             while self._size > limits.OUTPUT_BYTES:
@@ -40,6 +44,9 @@ class Tail:
                 unfinished[stream] = []
             unfinished[stream].append(data[end:])
         return b"".join(parts) + b"\n".join(filter(None, map(b"".join, unfinished.values())))
+
+    def may_end_on_stderr(self) -> bool:
+        return self._last[2] > self._last[1] - _SAME_MOMENT
 
     def ends_within_a_line(self, wanted: int) -> bool:
         last = next((data for stream, data in reversed(self._kept) if self.merged or stream == wanted), b"\n")

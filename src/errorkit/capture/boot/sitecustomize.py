@@ -6,15 +6,18 @@ It must parse on Python 2.7, and leave an interpreter that it cannot serve as it
 import os
 import sys
 
+_BOOT = os.path.join("errorkit", "capture", "boot")
 
-def _install_hook(here):  # type: (str) -> None
-    # errorkit may be missing from this environment, or be there in another version. So the supervisor's
-    # copy is loaded under a name of its own, as a bare package whose __init__ never runs.
-    package = type(sys)("_errorkit")
-    package.__path__ = [os.path.dirname(os.path.dirname(here))]
-    sys.modules["_errorkit"] = package
-    __import__("_errorkit.capture.hook")
-    sys.modules["_errorkit.capture.hook"].install()
+
+def _install_hook():  # type: () -> None
+    # errorkit may be missing from this environment, or be there in another version. So nothing is imported by name.
+    capture = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    path = os.path.join(capture, "isolation.py")
+    code = sys.modules["_frozen_importlib_external"].SourceFileLoader("isolation", path).get_code("isolation")
+    isolation = type(sys)("isolation")
+    vars(isolation)["__builtins__"] = dict(vars(sys.modules["builtins"]))
+    exec(code, vars(isolation))
+    isolation.load_hook(os.path.dirname(capture), code).install()
 
 
 def _run_hidden_sitecustomize():  # type: () -> None
@@ -31,11 +34,10 @@ def _run_hidden_sitecustomize():  # type: () -> None
 
 
 def _main():  # type: () -> None
-    here = os.path.dirname(os.path.abspath(__file__))
-    sys.path[:] = [folder for folder in sys.path if os.path.abspath(folder) != here]
+    sys.path[:] = [folder for folder in sys.path if not folder.endswith(_BOOT)]
     try:
-        if sys.hexversion >= 0x03080000 and "_errorkit" not in sys.modules:
-            _install_hook(here)
+        if sys.hexversion >= 0x03080000:
+            _install_hook()
     except Exception:
         if os.environ.get("ERRORKIT_STRICT"):
             raise

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from ... import exits, limits
 from ...evidence import Account, Afterwards, Evidence, Instant, Process, Sender, What, Who
+from ...model import Error, headline
 from ...rules import Rule
 from ..jsonfile import integer, text
 from ..logs.accounts import logged_before, take_fatal_message
@@ -13,6 +14,11 @@ from ..logs.reader import Log
 from ..logs.work import last_words, points_back
 from .node import Node, ProcessFiles
 from .processes import Table
+
+_UNHOOKED = (
+    "ran without errorkit's hook, so only output and exit statuses were seen. "
+    "Install errorkit in that environment, and start Python 3.8+ without -S and with the ERRORKIT_ variables."
+)
 
 
 class NodeReader:
@@ -34,16 +40,20 @@ class NodeReader:
         self.complaints = {message.partition(": ")[0].removesuffix(".py"): message for message in complaints}
         reported = (each.what for each in log.accounts if each.what.kind == "exit" and each.ended == "job")
         self.explanations = [what.message for what in reported if what.message and not points_back(what.message)]
-        accounts = list(self._recorded())
+        self._note_unhooked(log)
+        accounts = list(self._recorded(log))
         accounts += filter(None, map(self._death, list(self.table.processes.values())))
         result = self._last_attempt(accounts, log)
         result.accounts = [*self._blame_memory(result.accounts), *logged_before(accounts), *self._stop()]
+        result.accounts += list(self._output_trouble(result.accounts))
         witnesses = (self.node.record, *(each.process for each in self.journals.values()))
         result.world_size = max(integer(each.get("world_size")) or 0 for each in witnesses) or None
         return result
 
     def _read_output(self, rules: Sequence[Rule]) -> Evidence:
-        if self.node.record.get("output_dropped") and self.node.exit_code:
+        if (kept := integer(self.node.record.get("output_kept"))) is not None:
+            self.problems.append(f"There was room for only the last {kept:,} bytes of output.")
+        elif self.node.record.get("output_dropped") and self.node.exit_code:
             self.problems.append(f"Only the last {limits.OUTPUT_BYTES // limits.MIB} MiB of output were kept and read.")
         if self.node.record.get("pruned"):
             self.problems.append(f"Only the last {limits.PROCESSES:,} Python processes were kept in the evidence.")
@@ -57,22 +67,38 @@ class NodeReader:
             pass
         return Evidence()
 
+    def _note_unhooked(self, log: Evidence) -> None:
+        if self.node.exit_code == 0 or self.node.record.get("pruned"):
+            return
+        pids = [pid for pid in self.table.pythons if pid not in self.journals]
+        frames = (frame for each in log.accounts for error in each.what.chain for frame in error.frames)
+        if pids:
+            who = f"Python process {pids[0]}" + (f" and {len(pids) - 1:,} more" if len(pids) > 1 else "")
+        elif not self.journals and any((frame.file or "").endswith((".py", "<string>")) for frame in frames):
+            who = "A Python process"  # It came and went between two of the supervisor's looks.
+        else:
+            return
+        self.problems.append(f"{who} on {self.node.host} {_UNHOOKED}")
+
     def _instant(self, time_ns: int | None) -> Instant | None:
         return Instant(self.clock, time_ns) if time_ns else None
 
     def _with_last_words(self, what: What, process: Process | None) -> What:
         if own := process and self.complaints.get(process.name.removesuffix(".py").rpartition(".")[2]):
             return what._replace(message=own, own_words=True)
-        words = last_words(self.tail, self.fatal_message, self.node.rows("stderr", str))
+        stderr = self.node.rows("stderr", str)
+        words = last_words(self.tail, self.fatal_message, stderr)
+        if not words and stderr and self.node.record.get("stderr_may_be_last") and stderr[-1].strip() in self.tail:
+            words = last_words([stderr[-1].strip()], "", stderr)
         words = next(iter(self.explanations), words) if points_back(self.tail[-1] if self.tail else "") else words
         could_not_run = bool(process and process.exit_code in (126, 127) and words.endswith(("not found", "denied")))
         named = process is not None and words.startswith(f"{process.name}: ")
         return what._replace(message=words, own_words=named or could_not_run)
 
-    def _recorded(self) -> Iterator[Account]:
+    def _recorded(self, log: Evidence) -> Iterator[Account]:
         finished = dict(self.table.finished)
-        for account, in_flight in self.files.records:
-            who, chain = account.who, account.what.chain
+        for account, marks in self.files.records:
+            who, chain, in_flight = account.who, account.what.chain, marks["in_flight"]
             process = self.table.processes.get(who.pid or 0)
             in_thread = ".thread-" in (account.source or "")
             is_exit = bool(chain) and chain[-1].type == "SystemExit"
@@ -86,6 +112,8 @@ class NodeReader:
             )
             if is_exit:
                 account = self._call_to_exit(account, process)
+            elif marks["own_str"] and not in_flight:
+                account = _as_printed(account, log.accounts)
             status = self.table.finished.pop(who.pid, None) if account.ended == "process" else None
             if process and process.exit_code is None:  # It came and went between two of the supervisor's looks.
                 self.table.update(process.pid, exit_code=status)
@@ -178,6 +206,19 @@ class NodeReader:
             blamed[id(victim)] = victim._replace(what=what, context=self.files.contexts.get(victim.who.pid))
         return [blamed.get(id(each), each) for each in accounts]
 
+    def _output_trouble(self, accounts: list[Account]) -> Iterator[Account]:
+        """Output that could not be written is the cause if it alone failed the job, or if the job died of it."""
+        trouble = self.node.part("output_trouble")
+        if not (message := text(trouble.get("message"))):
+            return
+        met = any(error.type == "BrokenPipeError" for each in accounts for error in each.what.chain)
+        if trouble.get("fatal") or met:
+            what = What("exit", message=message, own_words=True)
+            when = self._instant(integer(self.node.record.get("time_ns")))
+            yield Account("supervisor", Who(host=self.node.host), what, when, f"{self.node.path}:1", "job")
+        else:
+            self.problems.append(f"{message[0].upper()}{message[1:]}.")
+
     def _stop(self) -> Iterator[Account]:
         if stop := self.node.stop:
             time = integer(stop.get("time_ns"))
@@ -192,6 +233,20 @@ class NodeReader:
                 next(iter(self.files.contexts.values()), None),
                 output=self.tail,
             )
+
+
+def _as_printed(recorded: Account, printed: list[Account]) -> Account:
+    """Take each message from the job's output, where Python had the first call to the error's own `__str__`."""
+    ranks = (None, recorded.who.rank)
+    errors = [error for each in printed if each.who.rank in ranks for error in each.what.chain if error.frames]
+
+    def as_printed(error: Error) -> Error:
+        place = error.short_type, error.frames[-1][1:3] if error.frames else None
+        messages = {each.message for each in errors if (each.short_type, each.frames[-1][1:3]) == place}
+        message = messages.pop() if len(messages) == 1 else ""
+        return error if error.message.startswith(headline(message)) else error._replace(message=message)
+
+    return recorded._replace(what=recorded.what._replace(chain=tuple(map(as_printed, recorded.what.chain))))
 
 
 def _is_complaint(printed: Account) -> bool:

@@ -49,7 +49,7 @@ class ProcessFiles:
 
     def __init__(self, node: Node, problems: list[str]) -> None:
         self.journals: dict[int, Journal] = {}
-        self.records: list[tuple[Account, object]] = []  # Each with how it was in flight, if it was.
+        self.records: list[tuple[Account, dict[str, Any]]] = []  # Each with how the hook came by it.
         self.contexts: dict[int | None, dict[str, object] | None] = {}
         self._sources = node.part("sources")
         # The pid and the start time are in each name, so a process that reused a pid comes after the first.
@@ -70,5 +70,5 @@ class ProcessFiles:
         elif name.endswith(".context"):
             self.contexts[integer(name.partition("-")[0])] = errorfile.values(jsonfile.load(path))
         elif name.endswith(".json") and errorfile.is_error_file(data := jsonfile.load(path)):
-            in_flight = errorfile.detail(data).get("in_flight")
-            self.records += [(account, in_flight) for account in errorfile.accounts(data, path)]
+            marks = {key: errorfile.detail(data).get(key) for key in ("in_flight", "own_str")}
+            self.records += [(account, marks) for account in errorfile.accounts(data, path)]

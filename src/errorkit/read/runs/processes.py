@@ -9,6 +9,8 @@ from ..journal import Event, Journal
 from ..jsonfile import integer, text
 from .node import Node, ProcessFiles
 
+_START_UP_NS = 2 * 10**9
+
 
 class Table:
     def __init__(self, node: Node, files: ProcessFiles) -> None:
@@ -20,6 +22,7 @@ class Table:
         self.caught: set[int | None] = set()  # Those that were seen to run on after their last call to exit.
         self.shut_down: set[int | None] = set()  # Those whose interpreter began to shut down.
         self.obeyed: set[int | None] = set()  # Those that called exit from their handler of a stop signal.
+        self.pythons: list[int] = []  # Interpreters that ran for long enough to have loaded the hook.
         self._blank = Process(node.host, 0, None, "process", source=f"{node.path}:1")
 
         # The better informed witnesses come last.
@@ -63,6 +66,9 @@ class Table:
             self.memory[pid] = integer(row.get("memory")) or 0
             if stopped := integer(row.get("stopped_ns")):
                 self.signalled[pid] = stopped
+            started = numbers["started_ns"] or 0
+            if row.get("python") and not started < (stopped or 0) < started + _START_UP_NS:
+                self.pythons.append(pid)
             if row.get("killed"):
                 self.killed.add(pid)
 
@@ -99,7 +105,7 @@ class Table:
         return next((each.pid for each in same), -len(self.processes) - 2)
 
     def _add_journal(self, pid: int, journal: Journal, context: object) -> None:
-        who = journal.process
+        who, known = journal.process, self.processes.get(pid, self._blank)
         self.update(
             pid,
             parent=journal.number("parent"),
@@ -108,7 +114,7 @@ class Table:
             started_ns=journal.number("time"),
             arguments=who.get("arguments"),
             worker="worker" in who,
-            stack=journal.stack,
+            stack=journal.stack_at(self.signalled.get(pid) or known.ended_ns),
             context=context,
             source=f"{journal.path}:1",
         )
