@@ -29,8 +29,7 @@ _modules: "dict[str, ModuleType]" = {}
 def load_hook(package_folder: str, own_code: CodeType) -> ModuleType:
     _modules["builtins"] = _new("builtins", {**vars(builtins), "__import__": _import})
     for name in _COPIED:
-        original = sys.modules.get(name) or _create_builtin(name)
-        _modules[name] = _new(name, {**vars(original), "__builtins__": vars(_modules["builtins"])})
+        _modules[name] = _new(name, {**vars(__import__(name)), "__builtins__": vars(_modules["builtins"])})
     for name in _PYTHON:
         _rebind(vars(_modules[name]))
     os_copy: Any = _modules["os"]

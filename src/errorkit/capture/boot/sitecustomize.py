@@ -9,6 +9,16 @@ import sys
 _BOOT = os.path.join("errorkit", "capture", "boot")
 
 
+def _is_main_interpreter():  # type: () -> bool
+    """A subinterpreter runs this file too, and may not end with a thread of ours in it. It may not handle signals."""
+    try:
+        signal = __import__("_signal")
+        signal.set_wakeup_fd(signal.set_wakeup_fd(-1))
+    except ValueError:
+        return False
+    return True
+
+
 def _install_hook():  # type: () -> None
     # errorkit may be missing from this environment, or be there in another version. So nothing is imported by name.
     capture = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
@@ -36,7 +46,7 @@ def _run_hidden_sitecustomize():  # type: () -> None
 def _main():  # type: () -> None
     sys.path[:] = [folder for folder in sys.path if not folder.endswith(_BOOT)]
     try:
-        if sys.hexversion >= 0x03080000:
+        if sys.hexversion >= 0x03080000 and _is_main_interpreter():
             _install_hook()
     except Exception:
         if os.environ.get("ERRORKIT_STRICT"):
