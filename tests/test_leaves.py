@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from errorkit import exits, identity
-from errorkit.redact import printable, redact
+from errorkit.redact import known_secrets, printable, redact
 
 
 @pytest.mark.parametrize(
@@ -81,10 +81,66 @@ def test_under_mpirun_in_a_slurm_job_all_nodes_name_the_run_alike():
         "['--password', '{}']",
         "bad token password={}",
         "-----BEGIN RSA PRIVATE KEY-----\n{}\n-----END RSA PRIVATE KEY-----",
+        "password:   {}",
+        "password    = {}\nuser        = bob",
+        "token\t:\t{}",
+        "'password\\t= {}'",
+        "Authorization:   Basic {}",
+        "{{'password': b'{}'}}",
+        "{{b'Authorization': b'Basic {}'}}",
+        "secret=bytearray(b'{}')",
+        "DB_PASS={} make",
+        "dbPass: {}",
+        "user=bob pass={}",
+        "smtp:\n  pass: {}\n",
+        "{{'pwd': '{}'}}",
+        "Server=db;Pwd={};Initial Catalog=x",
+        "HF_TOKEN_2={}",
+        "developer_token={}",
+        "https://host/x?access_token={}&page=2&raw",
+        "\x1b[36mapi_key\x1b[0m=\x1b[35m{}\x1b[0m \x1b[36muser\x1b[0m=bob",
+        "\x1b[33mapi_key\x1b[0m\x1b[1m=\x1b[0m\x1b[32m'{}'\x1b[0m",
+        "'\\x1b[36mapi_key\\x1b[0m=\\x1b[35m{}\\x1b[0m'",
     ],
 )
 def test_secrets_are_masked_where_they_stand(text):
     assert redact(text.format("Zm9v1234YmFy5678")).replace("\n", "") == text.format("***").replace("\n", "")
+
+
+@pytest.mark.parametrize(
+    ("text", "secret"),
+    [
+        *(("password={} next", each) for each in ("a&b=c", "$ecret9", "$2b$12$abc", "${A:-b}", "a,b;c", "a'b")),
+        *(("postgres://bob:{}@db/x@y", each) for each in ("ab/cd", "/abcd", "1a/b/c+d=", "a/b@c", "p@ss/word")),
+        ("password='{}' next", "a\\'b c"),
+        ('{{"password": "{}"}}', 'a\\"b'),
+        ("Uid=bob;Pwd={};App=x", "{a;b=c}"),
+        ("Uid=bob;Pwd={};App=x", "/abc"),
+        ("DB_PASS={}", "123"),
+        ("token={}", "ab\x1b[1m12\x1b[0mcd"),
+        ("token={}", "a" * 5000),
+        ("--password {} --lr 1", "SUPERSECRET"),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_a_secret_is_masked_whole(text, secret):
+    assert redact(text.format(secret)) == text.format("***")
+
+
+@pytest.mark.parametrize(
+    ("name", "masked"),
+    [
+        *((name, True) for name in ("MYSQL_PWD", "HF_TOKEN_2", "API_KEY_PROD", "DB_PASS", "SSHPASS")),
+        *((name, False) for name in ("PWD", "OLDPWD", "TOKENIZERS_PARALLELISM", "MAX_TOKENS", "HF_TOKEN_FILE")),
+    ],
+)
+def test_a_variables_name_tells_whether_its_value_is_masked(name, masked, monkeypatch):
+    monkeypatch.setenv(name, "some/words")
+    assert redact("saw some/words.", known_secrets()) == ("saw ***." if masked else "saw some/words.")
+
+
+def test_a_secret_that_begins_with_another_is_masked_whole():
+    assert redact("saw abcdefgh-2.", ["abcdefgh", "abcdefgh-2"]) == "saw ***."
 
 
 @pytest.mark.parametrize("start", ["hf_", "ghp_", "sk-", "xoxb-", "eyJhbGciOiJ9."])
@@ -105,6 +161,25 @@ def test_secrets_are_masked_by_their_form(start):
         "https://host:8080/a@b",
         "KeyError: 'token'",
         "task-12345678901234567890",
+        "usage: a.py [--max_token MAX_TOKEN] [--hf-token HF_TOKEN] [--api-key KEY] [--password [PASSWORD]]",
+        "  --token=TOKEN, --secret TEXT  What to log in with",
+        "token=$TOKEN password=${DB_PASSWORD} secret=$(cat file) api_key='$API_KEY'",
+        "bypass=on compass=north",
+        "first pass: loading",
+        "the lowering pass: failed",
+        "forward_pass=slow",
+        "pass=12 fail=0 n_pass=12 tests_pass=yes",
+        "all checks pass = ok",
+        "step 1\nPASS: test_login",
+        "http://host:8080?next=a/b@c",
+        "pwd: /home/x",
+        "PWD=/home/x OLDPWD=/home",
+        "pwd: error retrieving current directory",
+        "TOKEN_FILE=/run/token",
+        "first token:    0.32s",
+        "password:\n  other: 1",
+        "http://[::1]:8080/a@b http://host:$PORT/a@b file://C:/Users/a@b",
+        "\x1b[36mtoken\x1b[0m=\x1b[35mNone\x1b[0m",
     ],
 )
 def test_ordinary_text_is_left_alone(text):
