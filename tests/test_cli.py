@@ -10,6 +10,7 @@ import pytest
 import errorkit
 from errorkit import cli as command_line
 from errorkit.cli import explain as explain_command
+from errorkit.cli import files
 from support import ERRORKIT, cli, error_file, execute, traceback_text, write
 
 LOG = traceback_text("KeyError: 'é'", prefix="[rank2]: ")
@@ -98,6 +99,39 @@ def test_a_report_that_cannot_be_written_leaves_the_status_alone():
 def test_a_report_is_written_on_success_too():
     assert cli("run", "--report", "r.json", "--", "true", stderr=subprocess.STDOUT).stdout == ""
     assert json.loads(Path("r.json").read_text()).items() >= {"failed": False, "state": "finished"}.items()
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o666, 0o400])
+def test_a_report_that_is_replaced_keeps_its_mode_and_its_draft_is_never_more_open(mode, monkeypatch):
+    os.chmod(write("report.txt", "old"), mode)
+    drafts, fchown = [], os.fchown
+    monkeypatch.setattr(os, "fchown", lambda file, *ids: (drafts.append(os.stat(file).st_mode), fchown(file, *ids)))
+    files.write("report.txt", "new")
+    assert (Path("report.txt").read_text(), os.stat("report.txt").st_mode & 0o777) == ("new", mode)
+    assert [each & 0o777 & ~mode for each in drafts] == [0]
+
+
+def test_a_new_report_has_the_mode_of_any_new_file():
+    files.write("report.txt", "new")
+    assert os.stat("report.txt").st_mode == os.stat(write("other.txt", "")).st_mode
+
+
+def test_no_secret_reaches_a_report_or_the_run_folder():
+    job = r"""
+        import os
+        text = open("secrets.txt").read() + os.environ["MYSQL_PWD"] + " " + os.environ["HF_TOKEN_2"]
+        print(text, flush=True)
+        raise ValueError(text)
+    """
+    lines = ["password \t = Zq1", "{'password': b'Zq2'}", "DB_PASS=$a&Zq3", "a=b;Pwd=Zq4;", "ftp://bob:a/Zq5@host"]
+    write("secrets.txt", "\n".join([*lines, "\x1b[36mapi_key\x1b[0m=\x1b[35mZq6\x1b[0m", ""]))
+    env = {"MYSQL_PWD": "Zq7-value", "HF_TOKEN_2": "Zq8-value"}
+    done = cli("run", "--dir", "runs", "--report", "a.json", "--", sys.executable, write("job.py", job), env=env)
+    cli("explain", write("job.log", done.stdout + LOG), "-o", "b.json", env=env)
+    kept = [Path("a.json"), Path("b.json"), *Path("runs").glob("*/*/*")]
+    assert [path for path in kept if "Zq" in path.read_text()] == []
+    recorded, logged = (json.loads(path.read_text())["root_cause"] for path in kept[:2])
+    assert (recorded["message"].count("***"), "\n".join(logged["output"]).count("***")) == (8, 8)
 
 
 def test_a_long_read_shows_progress_on_a_terminal(monkeypatch):
