@@ -75,6 +75,24 @@ def test_a_teams_rules_from_a_file():
     )
 
 
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "(?x) shard [ ] \\d+  # Which one\n [ ] is [ ] gone  # (a comment at the end",
+        "(?i)(?s)SHARD.7",
+        r"(?u)shard \d",
+        r"(?#why)(?a)shard \d",
+        r"(?P<rank>shard )(?(rank)7|8)",
+        r"(s)hard 7 i\1",
+    ],
+)
+def test_a_rule_with_a_marker_may_have_any_valid_pattern(pattern):
+    rules = [Rule(name="shard", pattern=pattern, marker="shard", advice="Fetch it.")]
+    report = errorkit.explain(write("job.log", "shard 7 is gone\n"), rules=rules)
+    assert (report.root_cause.summary, report.root_cause.rank, report.advice) == ("shard 7 is gone", None, "Fetch it.")
+    assert not errorkit.explain(write("job.log", "shard A is here\n"), rules=rules).failed
+
+
 def test_a_teams_rules_come_first_and_see_real_digits():
     log = write("job.log", traceback_text("KeyError: 17") + traceback_text(PEER_LOST))
     harmless = Rule(name="harmless", pattern=r"(?i)keyerror: (?P<line>17)", role="handled", marker="KeyError")
@@ -86,6 +104,8 @@ def test_a_teams_rules_come_first_and_see_real_digits():
     ("text", "words"),
     [
         ("pattern = '('", "rule 'mine', field 'pattern': missing \\), unterminated"),
+        ("pattern = 'a{99999999999}'", "rule 'mine', field 'pattern': the repetition"),
+        ("pattern = '(?a)(?u)a'", "rule 'mine', field 'pattern': .*incompatible"),
         ("", "rule 'mine', field 'pattern': missing$"),
         ("pattern = 'a'\nrole = 'victim'", "field 'role': must be one of cause, "),
         ("pattern = 'a'\nretryable = 'yes'", "field 'retryable': must be true or false"),

@@ -57,7 +57,7 @@ def checked(rule: Rule) -> Rule:
         raise wrong("role", f"must be one of {', '.join(get_args(Role))}")
     try:
         pattern = re.compile(rule.pattern)
-    except re.error as error:
+    except (re.error, ValueError, OverflowError, RecursionError) as error:
         raise wrong("pattern", str(error)) from None
     if rule.example is not None and not pattern.search(rule.example):
         raise wrong("example", "the pattern does not match it")

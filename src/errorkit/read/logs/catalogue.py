@@ -3,6 +3,7 @@
 import functools
 import re
 
+from ...evidence import Extent
 from ...rules import RULES, Rule
 from . import launchers, native, pytest, python, reports, runtimes, schedulers, scripts, steps, work, workflows
 from .formats import Format
@@ -25,7 +26,11 @@ class Catalogue:
 
     def match(self, text: str, level: str | None) -> tuple[Format, re.Match[str]] | None:
         for marker, format in self._by_marker:
-            if marker in text and (match := format.first_pattern.search(text)):
+            if (
+                marker in text
+                and (match := format.first_pattern.search(text))
+                and (format.only_if is None or re.search(format.only_if, text))
+            ):
                 return format, match
         fatal = native.BY_LEVEL.get(level or "")
         return (fatal, match) if fatal and (match := fatal.first_pattern.search(text)) else None
@@ -36,8 +41,5 @@ catalogue = functools.lru_cache(maxsize=4)(Catalogue)
 
 def _line_format(rule: Rule) -> Format:
     """Make a format of a rule that has a marker: a line that it matches is an error, with no traceback."""
-    flags = re.match(r"\(\?([aimsx]+)\)", rule.pattern)
-    pattern = f"(?{flags[1]}:{rule.pattern[flags.end() :]})" if flags else rule.pattern
-    pattern = re.sub(r"\(\?P([<=])", r"(?P\1_", pattern)  # Its groups must not be taken for a format's.
-    first = rf"^(?=.*?(?:{pattern}))(?P<message>.+)"
-    return Format(markers=(rule.marker or "",), first=first, ended="process" if rule in RULES else None, example="")
+    ended: Extent | None = "process" if rule in RULES else None
+    return Format(markers=(rule.marker or "",), first="(?P<message>.+)", only_if=rule.pattern, ended=ended, example="")

@@ -34,6 +34,7 @@ _SUMMARY = re.compile(
 class Format:
     markers: tuple[str, ...]  # Literal text, one of which is in every first line.
     first: str
+    only_if: str | None = None  # A rule's pattern. Its flags and groups would not survive within another.
     more: tuple[str, ...] = ()
     kind: Kind = "exception"
     witness: Witness = "log"
