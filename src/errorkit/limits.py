@@ -16,6 +16,9 @@ STR_SECONDS = 2.0  # For all of the job's own __str__ and __repr__ methods toget
 
 # Reading
 JSON_BYTES = 64 * MIB
+# Parsed, a value takes up to 30 times its room in the file. A report of JSON_BYTES has fewer than these.
+JSON_CONTAINERS = 1_000_000
+JSON_VALUES = 3_000_000
 FOLDER_DEPTH = 32
 LINE_BYTES = MIB  # A longer line is read in pieces.
 STATEMENT_CHARS = 4 * KIB  # What is parsed of one line, once lost newlines are restored.
@@ -23,11 +26,14 @@ MESSAGE_LINES = 20  # Of a message in a log, after its first.
 ENDING_LINES = 2000  # Of those that were read, in which a fatal message of no known form is looked for.
 EXPANSION = 500  # Times its own size, that a compressed log may grow to...
 EXPANSION_FLOOR = 256 * MIB  # ...unless it stays under this.
+ARCHIVE_LINES = 100_000  # That are parsed of a compressed log, with one more...
+ARCHIVE_BYTES_PER_LINE = 4  # ...for each so many bytes that it is stored in.
 LOG_FAILURES = 45_000
 LOG_BYTES = 12 * MIB  # Of the messages and frames that are kept from one log.
 STREAMS = 20_000  # Writers whose last lines are remembered, besides those within a traceback.
 LEARNED_PREFIXES = 64
 TASKS = 1024  # Named in one line. Slurm prints a line for each node.
+LOG_TASKS = 65_536  # Named in all the lines of one log.
 
 # Supervising
 OUTPUT_BYTES = 8 * MIB

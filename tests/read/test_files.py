@@ -83,6 +83,39 @@ def test_json_past_the_limit_is_refused(monkeypatch):
         read(pytorch("x" * 100_000))
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [("{}", "1,000,000 lists and objects"), ("[]", "1,000,000 lists and objects"), ("0,0,0,0", "3,000,000 values")],
+)
+def test_json_with_too_many_values_is_refused(value, words, encoding):
+    with pytest.raises(ValueError, match=f"^error.json is over the limit of {words} for JSON.$"):
+        read(('{"message": "\u0122\\\\", "more": [' + f"{value}," * 1_000_001 + "0]}").encode(encoding))
+
+
+@pytest.mark.parametrize(
+    ("name", "start"), [("job/node.json", "errorkit_node"), ("job/saved.json", "schema"), ("job/stderr", "message")]
+)
+def test_each_kind_of_json_has_that_limit(name, start):
+    write(name, json.dumps({start: 1, "more": [{}] * 1_000_000}))
+    with pytest.raises(ValueError, match=f"{name} is over the limit of 1,000,000 lists"):
+        errorkit.explain("job")
+
+
+def test_brackets_in_a_string_or_in_a_log_do_not_count():
+    assert read(pytorch() | {"text": '\\"{},[],' * 2_000_000}).summary == "KeyError: 'é'"
+    log = '{"message": "start"}\n' + "[] [] [] []\n" * 300_000 + traceback_text("KeyError: {}")
+    assert errorkit.explain(write("job.log", log)).root_cause.summary == "KeyError: {}"
+
+
+def test_the_largest_record_is_read_whole():
+    frame = {"function": "f", "file": "a.py", "line": 1, "code": None, "locals": {f"v{n}": "1" for n in range(50)}}
+    members = [[{"type": f"Kind{n}Error", "message": "x", "frames": [frame] * 200}] for n in range(127)]
+    record = pytorch() | {"errorkit": {"errors": [{"type": "ExceptionGroup", "message": "", "members": members}]}}
+    root = read(record)
+    assert (len(root.frames), len(root.frames[0].locals)) == (200, 50)
+
+
 @pytest.mark.parametrize(
     ("data", "words"),
     [

@@ -98,6 +98,13 @@ def test_in_a_crowd_past_the_limit_the_rare_error_is_kept(monkeypatch):
     assert explain_log("".join([*crowd[:250], FAILURE, *crowd[250:]])).root_cause.summary == "KeyError: 1"
 
 
+def test_past_the_limit_a_list_of_tasks_keeps_its_first(monkeypatch):
+    monkeypatch.setattr(limits, "LOG_TASKS", 8)
+    report = explain_log("".join(f"srun: error: n{n}: tasks {4 * n}-{4 * n + 3}: Killed\n" for n in range(4)))
+    assert sorted(rank for group in report.groups for rank in group.ranks) == [*range(9), 12]
+    assert report.notes == ("job.log names over 8 tasks, so 2 lists of them were cut.",)
+
+
 ARCHIVES = {"gz": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "zst": zstd.compress}
 
 
@@ -120,6 +127,35 @@ def test_a_decompression_bomb_is_cut(monkeypatch, suffix):
     Path("job").write_bytes(ARCHIVES[suffix](FAILURE.encode() + b"\n" * 20 * limits.MIB))
     report = errorkit.explain("job")
     assert (report.failed, report.notes) == (True, ("job was cut, since it unpacks to over 500 times its size.",))
+
+
+HEADER = "Traceback (most recent call last):\n"
+CUT = "job was cut in the middle, since it unpacks to over 1,000 lines about errors."
+
+
+@pytest.mark.parametrize(
+    ("suffix", "line"),
+    [
+        *((suffix, HEADER) for suffix in ARCHIVES),
+        *(("xz", line) for line in ("Killed\n", "Killed\r", HEADER.replace("\n", " "), '  File "a", line 1, in f\n')),
+    ],
+)
+def test_an_archive_of_endless_markers_loses_its_middle(monkeypatch, suffix, line):
+    monkeypatch.setattr(limits, "ARCHIVE_LINES", 1000)
+    start = HEADER + line * 100_000 + "\n" * 500
+    Path("job").write_bytes(ARCHIVES[suffix]((start + FAILURE).encode()))
+    report = errorkit.explain("job")
+    sources = {group.summary: group.example.source for group in report.groups}
+    assert (CUT in report.notes, sources["KeyError: 1"]) == (True, f"job:{len(start.split(chr(10)))}")
+
+
+def test_a_plain_log_and_an_archive_of_varied_lines_are_read_whole(monkeypatch):
+    monkeypatch.setattr(limits, "ARCHIVE_LINES", 1000)
+    log = "".join(traceback_text(f"KeyError: {rank**19}", prefix=f"[rank{rank}]: ") for rank in range(500)).encode()
+    for data in (log, gzip.compress(log)):
+        Path("job").write_bytes(data)
+        report = errorkit.explain("job")
+        assert (report.notes, sum(group.count for group in report.groups)) == ((), 500)
 
 
 @pytest.mark.parametrize("suffix", ARCHIVES)

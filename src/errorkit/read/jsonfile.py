@@ -10,6 +10,10 @@ from .. import limits
 from .encoding import text_of
 
 
+class TooManyValuesError(ValueError):
+    """It was not parsed, so it may not be JSON at all."""
+
+
 def load(path: str) -> Any:
     with open(path, "rb") as file:
         # Asking for the limit outright would allocate that much for every file.
@@ -20,6 +24,8 @@ def loads(data: bytes) -> Any:
     """Parse `data`. Raises ValueError, with a phrase that can follow the file's name."""
     if len(data) > limits.JSON_BYTES:
         raise ValueError(f"is over the limit of {limits.JSON_BYTES // limits.MIB} MiB for JSON")
+    if len(data) > limits.JSON_CONTAINERS:
+        _check_counts(data.decode("latin-1"))
     try:
         return orjson.loads(data)
     except ValueError:
@@ -28,12 +34,29 @@ def loads(data: bytes) -> Any:
     text = text_of(data).strip("\x1a \t\r\n")
     if not text:
         raise ValueError("is empty")
+    _check_counts(text)  # In UTF-16, the bytes did not show where the strings are.
     try:
         return json.loads(text, strict=False)
     except RecursionError:
         raise ValueError("is nested too deeply") from None
     except ValueError as error:
         raise ValueError(f"is cut off or is not JSON ({error})") from None
+
+
+def _check_counts(text: str) -> None:
+    """Count the brackets and commas outside strings, since neither parser can be stopped part of the way."""
+    text = text.replace("\\\\", "").replace('\\"', "")
+    containers = values = quotes = 0
+    for start in range(0, len(text), limits.MIB):
+        pieces = text[start : start + limits.MIB].split('"')
+        outside = "".join(pieces[quotes % 2 :: 2])
+        quotes += len(pieces) - 1
+        containers += outside.count("{") + outside.count("[")
+        values += outside.count(",")
+        if containers > limits.JSON_CONTAINERS:
+            raise TooManyValuesError(f"is over the limit of {limits.JSON_CONTAINERS:,} lists and objects for JSON")
+        if values > limits.JSON_VALUES:
+            raise TooManyValuesError(f"is over the limit of {limits.JSON_VALUES:,} values for JSON")
 
 
 def integer(value: object) -> int | None:

@@ -22,6 +22,7 @@ from .runs import read_runs
 
 _OURS = re.compile(r'^\{\s*"(?:message|schema)"|"extraInfo"')
 _JSON_LINES = re.compile(rb"\{.*\}\r?\n\s*\{")
+_JSON_FIRST_LINE = re.compile(rb"\{.*\}\r?\n\s*\S")
 _STDIN = "standard input"
 _FIRST_READ = 64 * limits.KIB
 
@@ -140,7 +141,11 @@ class _Reader:
                     return
                 if not (isinstance(parsed, dict) and "log" in parsed):
                     raise ValueError("is JSON, but is neither an error file nor a report")
-            except ValueError:
+            except ValueError as problem:
+                # A log can begin with JSON, and be full of brackets.
+                whole = data[-100:].rstrip().endswith(b"}") and not _JSON_FIRST_LINE.match(data)
+                if whole and isinstance(problem, jsonfile.TooManyValuesError):
+                    raise
                 if must_be_json and not _JSON_LINES.match(data):
                     if named or "error" in os.path.basename(path) or _start(data).startswith('{"message"'):
                         raise

@@ -5,7 +5,7 @@ from ...evidence import Account, Afterwards, Evidence, What, Who, Work
 from . import attempts
 from .prefixes import Origin
 from .sighting import Sighting
-from .subjects import Subjects
+from .subjects import Subjects, cut_tasks
 
 _NO_WORK = Work()
 _NOTHING = Afterwards()
@@ -14,7 +14,10 @@ _NOTHING = Afterwards()
 def evidence(sightings: list[Sighting], path: str, local_rank: int | None) -> Evidence:
     """`local_rank` is who wrote the log, if its place says so."""
     *earlier, last = attempts.split(sightings)
+    cut = cut_tasks(each for part in (last, *reversed(earlier)) for each in part)
     result = _attempt(last, path, local_rank)
+    if cut:
+        result.notes.append(f"{path} names over {limits.LOG_TASKS:,} tasks, so {cut:,} lists of them were cut.")
     listed = list(enumerate(earlier, 1))[-limits.ATTEMPTS :]
     result.earlier = [(f"run {number}", _attempt(part, path, local_rank)) for number, part in listed]
     if len(listed) < len(earlier):

@@ -20,6 +20,7 @@ class Source(io.RawIOBase):
     def __init__(self, file: IO[bytes], head: bytes = b"", progress: Callable[[int], None] = lambda size: None) -> None:
         self._parts: list[Any] = [io.BytesIO(head), file]
         self._progress, self.total = progress, 0
+        self.compressed = False  # Known once its first block is read.
 
     def readable(self) -> bool:
         return True
@@ -61,7 +62,7 @@ def _unpacked(source: Source, notes: list[str]) -> Iterator[bytes]:
         yield file.read(_BLOCK)
         yield from iter(lambda: file.read(_BLOCK), b"")
         return
-    block, total = bytearray(), 0
+    block, total, source.compressed = bytearray(), 0, True
     try:
         while piece := file.read1(_PIECE):
             block += piece

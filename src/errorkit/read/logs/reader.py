@@ -1,5 +1,6 @@
 """Hand each line of a log to the parser that knows it."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from ... import limits
@@ -26,6 +27,9 @@ from .work import CLEAN_UP, PROGRESS, SchedulerReport, sign_of
 
 _FOLLOW = 40  # Lines that are read after a failure, to see whether work goes on.
 _SEARCHED_BYTES = 4 * limits.MIB  # Of the lines beyond those, in all, that are searched for progress.
+_USUAL_LINE = 200  # Bytes, which take as long to parse as a line's beginning does.
+_FAILURE_EFFORT = 2  # Besides that of its lines, since it is also kept and ranked.
+_REPEAT_EFFORT = 0.05  # Of a line that is passed over, because it was parsed before.
 
 
 class Log:
@@ -88,6 +92,7 @@ class _Reader:
         self._repeats = Repeats(self._parse, self._passed)
         self._stream_limit = limits.STREAMS
         self._number = 1
+        self.effort, self.allowed = 0.0, math.inf
         self._follow_until = OPENING_LINES  # The first lines are read to learn how a run begins.
 
     def begin_file(self, path: str) -> None:
@@ -115,10 +120,12 @@ class _Reader:
 
     def _parse(self, raw: bytes) -> Tracebacks:
         self.read_line(raw.decode(errors="replace"))
+        self.effort += len(raw) / _USUAL_LINE
         self._number += raw.endswith(b"\n")
         return self._streams[self._line.origin].tracebacks
 
     def _passed(self, lines: int) -> None:
+        self.effort += lines * _REPEAT_EFFORT
         self._number += lines
         self._follow_until = self._number + _FOLLOW
 
@@ -126,6 +133,9 @@ class _Reader:
         for line in self._lines.restore(text):
             self._line = line
             stream = self._streams.get(line.origin) or self._new_stream(line.origin)
+            self.effort += 1
+            if self.effort > self.allowed:  # One stored line can hold any number.
+                return
             if stream.report is not None:
                 if stream.report.read(line):
                     self._follow_until = self._number + _FOLLOW
@@ -240,5 +250,6 @@ class _Reader:
         return sighting
 
     def _found(self, sighting: Sighting) -> None:
+        self.effort += _FAILURE_EFFORT
         self.collection.add(sighting)
         self.surroundings.follow(sighting)

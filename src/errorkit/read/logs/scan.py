@@ -1,6 +1,7 @@
 """Stream a log of any size, and pass on only the lines around its markers."""
 
 import functools
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
@@ -17,6 +18,9 @@ _WORTH_HYPERSCAN = 2 * limits.MIB  # Below this, importing it takes longer than 
 
 
 class Listener(Protocol):
+    effort: float  # What it has parsed of this file, in lines of usual length.
+    allowed: float  # Past this effort, it stops.
+
     @property
     def idle(self) -> bool:
         """Whether lines may be skipped until the next marker."""
@@ -34,8 +38,14 @@ def scan(source: decode.Source, markers: tuple[bytes, ...], listener: Listener) 
     """Feed `listener` from `source`, and return notes on it. Raises ValueError if it is empty or is not text."""
     notes: list[str] = []
     total = calm = 0
+    listener.effort, listener.allowed = 0, math.inf
     held = b""  # A chunk with no marker. Its last lines are read only if a marker or the log's end comes next.
     for chunk in _but_the_end(_whole_lines(decode.blocks(source, notes), markers, notes), end := bytearray()):
+        if listener.effort > listener.allowed:
+            listener.skip(_count_lines(chunk, 0, len(chunk)))
+            continue
+        if source.compressed:  # Parsing is a thousand times slower than unpacking, so it has its own limit.
+            listener.allowed = limits.ARCHIVE_LINES + source.total / limits.ARCHIVE_BYTES_PER_LINE
         total += len(chunk)
         fast = _hyperscan(markers) if total > _WORTH_HYPERSCAN else None
         find = functools.partial(fast, memoryview(chunk)) if fast else _plain_finder(chunk, markers)
@@ -48,6 +58,9 @@ def scan(source: decode.Source, markers: tuple[bytes, ...], listener: Listener) 
             _feed(listener, chunk, None if calm else find)
             held = b""
     _feed(listener, held, None)
+    if listener.effort > listener.allowed:
+        notes.append(f"was cut in the middle, since it unpacks to over {limits.ARCHIVE_LINES:,} lines about errors")
+    listener.allowed = math.inf
     _feed(listener, bytes(end), lambda position: position)
     return notes
 
@@ -71,6 +84,9 @@ def _feed(listener: Listener, chunk: bytes, find: Callable[[int], int] | None) -
     """`find` gives the next marker, if there is one. The end of the chunk counts as a marker too."""
     position, marker = 0, -1
     while position < len(chunk):
+        if listener.effort > listener.allowed:
+            listener.skip(_count_lines(chunk, position, len(chunk)))
+            return
         if position > marker and listener.idle:
             marker = find(position) if find else len(chunk)
             start = _back_up(chunk, position, marker, _LINES_BEFORE, _BYTES_BEFORE)

@@ -1,6 +1,7 @@
 """Say which ranks a sighting is about, from what the whole attempt shows of tasks and local ranks."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 
 from ... import limits
 from ...evidence import STOP_KINDS
@@ -30,6 +31,18 @@ class Subjects:
             named = [origin._replace(rank=task) for task in _tasks(sighting.more_tasks or "")]
             return named or [origin._replace(rank=origin.task)]
         return [origin]
+
+
+def cut_tasks(sightings: Iterable[Sighting]) -> int:
+    """Each task that is named becomes an account. Past the limit, a line keeps its first. Return how many did."""
+    named = cut = 0
+    for each in sightings:
+        if each.more_tasks and not each.more_tasks.isdigit():
+            if named < limits.LOG_TASKS:
+                named += len(_tasks(each.more_tasks))
+            else:
+                each.more_tasks, cut = each.more_tasks.partition(",")[0].partition("-")[0], cut + 1
+    return cut
 
 
 def _tasks(spans: str) -> list[int]:
