@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
@@ -37,19 +38,21 @@ class Listener(Protocol):
 def scan(source: decode.Source, markers: tuple[bytes, ...], listener: Listener) -> list[str]:
     """Feed `listener` from `source`, and return notes on it. Raises ValueError if it is empty or is not text."""
     notes: list[str] = []
-    total = calm = 0
+    total = calm = packed = 0
     listener.effort, listener.allowed = 0, math.inf
     held = b""  # A chunk with no marker. Its last lines are read only if a marker or the log's end comes next.
     for chunk in _but_the_end(_whole_lines(decode.blocks(source, notes), markers, notes), end := bytearray()):
         if listener.effort > listener.allowed:
             listener.skip(_count_lines(chunk, 0, len(chunk)))
             continue
-        if source.compressed:  # Parsing is a thousand times slower than unpacking, so it has its own limit.
-            listener.allowed = limits.ARCHIVE_LINES + source.total / limits.ARCHIVE_BYTES_PER_LINE
         total += len(chunk)
         fast = _hyperscan(markers) if total > _WORTH_HYPERSCAN else None
         find = functools.partial(fast, memoryview(chunk)) if fast else _plain_finder(chunk, markers)
         calm = calm + 1 if listener.idle and len(chunk) > _BYTES_BEFORE and find(0) == len(chunk) else 0
+        if source.compressed and not calm:  # Parsing is far slower than unpacking, so it has its own limit.
+            # A decompressor reads far ahead, so what was read of the file overstates what these lines took in it.
+            packed = min(source.total, packed + len(zlib.compress(chunk, 1)))
+            listener.allowed = limits.ARCHIVE_LINES + packed / limits.ARCHIVE_BYTES_PER_LINE
         if calm > _SAMPLED_CHUNKS:
             listener.skip(_count_lines(held, 0, len(held)))
             held = chunk
