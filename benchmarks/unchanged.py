@@ -62,7 +62,7 @@ def busy():
 
 
 def failures(run, suite):
-    text = output(*run, PYTHON, "-m", "test", "-v", "--timeout", "900", f"test_{suite}").stdout
+    text = output(*run, PYTHON, "-m", "test", "-v", "--timeout", "400", f"test_{suite}").stdout
     return set(re.findall(r"^(?:FAIL|ERROR): (\w+)", text, re.M)), re.findall(
         r"^(?:Total tests|Result): .*", text, re.M
     )

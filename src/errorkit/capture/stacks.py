@@ -7,11 +7,10 @@ but it reads frames that are half made, which can crash, and its signal wakes a 
 from __future__ import annotations
 
 import os
-import sys
 import time
 
 from .. import limits
-from . import journal
+from . import journal, watcher
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -63,12 +62,13 @@ class Stacks:
     def look(self) -> None:
         if (requests := self._requests()) != self._answered:
             self._answered = requests
-            self._journal.write(dump_of(self.now()))
+            if stack := self.now():
+                self._journal.write(dump_of(stack))
         place, now = self._innermost(), time.monotonic()
         if place != self._place:
             self.retract()
             self._place, self._since, self._due = place, now, now + self._patience
-        elif now >= self._due:
+        elif place and now >= self._due:
             # Written again and again, since a stack that the watcher could not go on seeing is not to be trusted.
             self._written, self._due = True, now + max(0.5, (now - self._since) / 4)
             with open(self._path + ".tmp", "w", encoding="utf-8", errors="replace") as file:
@@ -76,11 +76,11 @@ class Stacks:
             os.replace(self._path + ".tmp", self._path)
 
     def now(self) -> list[tuple[CodeType, int]]:
-        return calls(sys._current_frames().get(self._thread))
+        return calls(watcher.frame_of(self._thread))
 
     def _innermost(self) -> list[tuple[int, int]]:
         """Identify the main thread's place, more cheaply than by lines."""
-        frame: FrameType | None = sys._current_frames().get(self._thread)
+        frame = watcher.frame_of(self._thread)
         place: list[tuple[int, int]] = []
         while frame is not None and len(place) < limits.FRAMES:
             place.append((id(frame.f_code), frame.f_lasti))

@@ -92,9 +92,22 @@ class ForkWarningFilter:
             self._filters.remove(self._filter)
 
 
+def _others_are_still() -> bool:
+    """Reading the threads' state reads that of every interpreter, which is safe only if one GIL holds them all."""
+    if hasattr(sys, "_is_gil_enabled") and not sys._is_gil_enabled():
+        return False
+    module = sys.modules.get("_interpreters") or sys.modules.get("_xxsubinterpreters")
+    return module is None or len(module.list_all()) == 1
+
+
+def frame_of(thread: int) -> FrameType | None:
+    return sys._current_frames().get(thread) if _others_are_still() else None
+
+
 def in_flight(thread: int) -> BaseException | None:
     """Return the exception that `thread` is handling or unwinding. Before Python 3.10 there is no telling."""
-    found: Any = sys._current_exceptions().get(thread) if hasattr(sys, "_current_exceptions") else None
+    readable = hasattr(sys, "_current_exceptions") and _others_are_still()
+    found: Any = sys._current_exceptions().get(thread) if readable else None
     error: BaseException | None = found[1] if isinstance(found, tuple) else found
     return error
 

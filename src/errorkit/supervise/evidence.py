@@ -15,9 +15,10 @@ def gather(folder: str, tail: Tail) -> tuple[bytes, dict[str, Any]]:
     """Return the end of the job's output, and fields for the supervisor's record. Secrets are masked in both."""
     secrets = known_secrets()
     output = redact(tail.output().decode(errors="surrogateescape"), secrets).encode(errors="surrogateescape")
-    stderr = "" if tail.merged else tail.output((2,))[-limits.STATEMENT_CHARS :].decode(errors="replace")
+    # Masking comes before the cut, which could leave the end of a secret with nothing to mark it.
+    stderr = "" if tail.merged else tail.output((2,))[-8 * limits.STATEMENT_CHARS :].decode(errors="replace")
     return output, {
-        "stderr": redact(stderr, secrets).splitlines()[-limits.OUTPUT_LINES :],
+        "stderr": redact(stderr, secrets)[-limits.STATEMENT_CHARS :].splitlines()[-limits.OUTPUT_LINES :],
         "stderr_may_be_last": tail.may_end_on_stderr(),
         "output_dropped": tail.dropped,
         "sources": guarded(_source_lines, folder, secrets, quiet=True),
