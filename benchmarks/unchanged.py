@@ -1,7 +1,7 @@
 """Look for ways in which `errorkit run` changes a job, at a length that the tests cannot afford.
 
 python benchmarks/unchanged.py busy      1,000 stack samples and 1,000 SIGTERMs of a job with busy threads
-python benchmarks/unchanged.py cpython   CPython's own tests, with and without errorkit
+python benchmarks/unchanged.py cpython   CPython's own tests, with and without errorkit. Suites may be named
 
 PYTHON names the job's interpreter, which needs its `test` package for the second.
 """
@@ -24,6 +24,7 @@ SUITES = (
     "multiprocessing_fork",
     "multiprocessing_spawn",
 )
+SPINS = "test_print_exception_gh_102056"  # It can recurse for ever, with or without errorkit.
 
 BUSY = """
 import threading, time
@@ -62,14 +63,14 @@ def busy():
 
 
 def failures(run, suite):
-    text = output(*run, PYTHON, "-m", "test", "-v", "--timeout", "400", f"test_{suite}").stdout
+    text = output(*run, PYTHON, "-m", "test", "-v", "--timeout", "400", "-i", SPINS, f"test_{suite}").stdout
     return set(re.findall(r"^(?:FAIL|ERROR): (\w+)", text, re.M)), re.findall(
         r"^(?:Total tests|Result): .*", text, re.M
     )
 
 
 def cpython():
-    for suite in SUITES:
+    for suite in sys.argv[2:] or SUITES:
         (bare, _), (under, totals) = failures([], suite), failures([*RUN, "--"], suite)
         print(f"test_{suite}: {'; '.join(totals)}; differs in {sorted(bare ^ under)}", flush=True)
 

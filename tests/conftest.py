@@ -27,13 +27,15 @@ _SETTINGS = (
 
 
 @pytest.fixture(autouse=True)
-def scratch(tmp_path, monkeypatch):
+def scratch(tmp_path, tmp_path_factory, monkeypatch):
     """Each test has a folder of its own, no launcher above it, and a guard that lets errorkit's bugs through."""
     (tmp_path / ".tmp").mkdir()
     monkeypatch.chdir(tmp_path)
     for name in [name for name in os.environ if name.startswith(_LAUNCHERS) or name in _SETTINGS]:
         monkeypatch.delenv(name)
-    monkeypatch.setenv("TMPDIR", str(tmp_path / ".tmp"))
+    short = tmp_path_factory.getbasetemp() / os.urandom(4).hex()  # A socket's path must fit in 108 bytes.
+    short.symlink_to(tmp_path / ".tmp")
+    monkeypatch.setenv("TMPDIR", str(short))
     monkeypatch.setenv("ERRORKIT_STRICT", "1")
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"])
 

@@ -29,8 +29,8 @@ CONDITIONS = {
         "MemoryError",
     ),
     "no memory for small objects": (
-        "size = int(open('/proc/self/statm').read().split()[0]) * 4096 + 50 * 2**20\n"
-        "resource.setrlimit(resource.RLIMIT_AS, (size, size))\nglobal held; held = None\nwhile True: held = (held,)",
+        "global held; held = [None] * 10**7\nsize = int(open('/proc/self/statm').read().split()[0]) * 4096 + 50 * 2**20\n"
+        "resource.setrlimit(resource.RLIMIT_AS, (size, size))\nfor n in range(10**7): held[n] = 'x' * (n % 200) + str(n)",
         "MemoryError",
     ),
     "a lowered limit on descriptors": (

@@ -78,8 +78,7 @@ def test_output_to_a_disk_that_fills_is_never_a_success():
     assert (done.returncode, done.stderr) == (1, "errorkit: some output was lost: No space left on device\n")
 
 
-def test_the_html_report_in_chromium(monkeypatch):
-    monkeypatch.delenv("TMPDIR")  # Chromium makes a socket there, and this path is too long for one.
+def test_the_html_report_in_chromium():
     attack = "<script>document.title='run'</script><img src=x onerror=document.write(1)>"
     write(
         "report.html",

@@ -92,6 +92,11 @@ def test_a_standstill_is_known_when_a_signal_comes_from_elsewhere_unless_the_hoo
     assert (root["signal"], functions(root)) == ("SIGUSR1", stack)
 
 
+def test_a_sudden_kill_is_not_laid_on_the_line_where_the_process_last_stood_still():
+    root = supervise_python("import os, time\ntime.sleep(1)\nos.kill(os.getpid(), 9)").root
+    assert (root["signal"], root["frames"]) == ("SIGKILL", [])
+
+
 def test_a_module_of_the_jobs_that_shadows_the_standard_library_is_not_run():
     write("app/json.py", "print('side effect')")
     done = supervise("env", "-u", "COVERAGE_PROCESS_CONFIG", PYTHON, write("app/job.py", "{}['x']"))
@@ -201,8 +206,7 @@ def test_a_thread_that_died_explains_a_timeout():
 @pytest.mark.parametrize(
     ("fault", "summary"), [("{}['x']", "KeyError: 'x'"), (SEGFAULT, "Killed by SIGSEGV (segmentation fault)")]
 )
-def test_a_multiprocessing_child(method, fault, summary, monkeypatch):
-    monkeypatch.setenv("TMPDIR", "/proc/self/cwd")  # The same folder, by a path that is short enough for a socket.
+def test_a_multiprocessing_child(method, fault, summary):
     root = supervise_python(f"""
         import multiprocessing, os, sys
         def work():

@@ -36,6 +36,7 @@ JOBS = {
     "own faulthandler": "import faulthandler, sys\nfaulthandler.enable()\nprint(faulthandler.is_enabled())",
     "a warning and a fork": "import os, warnings\nfilters = warnings.filters[:]\nfor _ in range(3):\n    warnings.warn('once')\n    os.wait() if os.fork() else os._exit(0)\nprint(warnings.filters == filters)",
     "a subinterpreter": "import sys\nmodule = __import__('_interpreters' if sys.version_info >= (3, 13) else '_xxsubinterpreters')\nfor _ in range(3):\n    other = module.create()\n    module.run_string(other, 'import time\\ndef wait(n): wait(n - 1) if n else time.sleep(0.02)\\nfor n in range(15): wait(n)')\n    module.destroy(other)",
+    "a fork from a thread": "import os, threading, warnings\nwarnings.simplefilter('ignore')\nthreading.Thread(target=lambda: os.fork() and print(os.wait()[1])).start()",
     "modules": "import sys, time\nbefore = set(sys.modules)\ntry: sys.exit(2)\nexcept SystemExit: pass\ntry: 1 / 0\nexcept Exception: time.sleep(0.4)\nprint(set(sys.modules) - before)",
     "introspection": "import os, pickle, signal, sys, threading\nprint(sys.path[1:], threading.active_count(), signal.getsignal(15), sys.exit, os.kill.__name__, pickle.loads(pickle.dumps(sys.exit)) is sys.exit, os.environ.get('LANG'))",
 }

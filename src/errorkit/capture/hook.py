@@ -106,10 +106,12 @@ def _start_in_forked_child(caller: FrameType | None) -> None:
         return
     if _fork_filter is not None:
         _fork_filter.remove()
-    inherited = _observer.journal.descriptor
+    inherited, grandparent = _observer.journal.descriptor, _observer.parent
     _observer = Observer(_observer.folder)
     # faulthandler keeps the number that it was given, so the new journal takes over the parent's.
     if inherited.is_ours():
         _observer.journal.descriptor.move_to(inherited.number)
+    if caller is not None and caller.f_globals.get("__name__") == "multiprocessing.forkserver":
+        _observer.journal.note("identity", parent=grandparent)  # The server only forks on its behalf.
     if "multiprocessing.process" in sys.modules:
         _watch_worker()

@@ -29,7 +29,7 @@ class Observer:
     def __init__(self, folder: str) -> None:
         self.folder = folder
         self.stem = os.path.join(folder, f"{os.getpid()}-{time.time_ns()}")
-        self.pid, self.main_thread = os.getpid(), _thread.get_ident()
+        self.pid, self.parent, self.main_thread = os.getpid(), os.getppid(), _thread.get_ident()
         self.who = journal.who()
         arguments = " ".join(getattr(sys, "orig_argv", sys.argv)).encode("utf-8", "replace")
         digest = int.from_bytes(arguments, "big") % (2**31 - 1)

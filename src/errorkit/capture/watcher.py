@@ -25,6 +25,14 @@ _YOUNG_LOOKS = 100
 _STACK_BYTES = 1 << 20
 
 
+class _ReleasedWhenFreed:
+    def __init__(self, lock: _thread.LockType) -> None:
+        self._lock = lock
+
+    def __del__(self) -> None:
+        self._lock.release()
+
+
 class Watcher:
     def __init__(self, look: Callable[[int], bool]) -> None:
         """`look` is told which look this is, and returns whether it saw something worth a second one soon."""
@@ -32,6 +40,9 @@ class Watcher:
         self._wanted, self._running = _thread.allocate_lock(), _thread.allocate_lock()
         self._wanted.acquire()
         self._running.acquire()
+        # A child that a thread forked ends when its last thread does, so the watcher must end with that thread.
+        self._starter = _thread._local()
+        self._starter.wants = _ReleasedWhenFreed(self._wanted)
         # The thread inherits this mask, so it never takes a signal that the job is waiting for.
         mask = block_signals()
         size = _thread.stack_size(_STACK_BYTES)
@@ -66,7 +77,7 @@ class Watcher:
 
     def stop(self) -> None:
         """End the thread, before the interpreter's shutdown would end it by force."""
-        self._wanted.release()
+        del self._starter
         self._running.acquire(timeout=1)
 
 

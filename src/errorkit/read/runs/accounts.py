@@ -186,7 +186,8 @@ class NodeReader:
         for each in log.accounts:
             repeated = _is_last_words(each, said) or (each.what.chain and each.what.chain[-1].gist in old)
             if part_of(each.who.pid) is last and not repeated:
-                last.accounts.append(each._replace(witness="output"))
+                host = each.who.host or (self.node.host if each.who.pid in self.table.processes else None)
+                last.accounts.append(each._replace(witness="output", who=each.who._replace(host=host)))
         if not self.journals:
             last.earlier = log.earlier
         return last

@@ -106,6 +106,8 @@ class Table:
 
     def _add_journal(self, pid: int, journal: Journal, context: object) -> None:
         who, known = journal.process, self.processes.get(pid, self._blank)
+        # A memory kill comes when a process has just begun to do something, and not where it last stood still.
+        sudden = journal.standstill and known.exit_code == -9 and pid not in self.signalled
         self.update(
             pid,
             parent=journal.number("parent"),
@@ -114,7 +116,7 @@ class Table:
             started_ns=journal.number("time"),
             arguments=who.get("arguments"),
             worker="worker" in who,
-            stack=journal.stack_at(self.signalled.get(pid) or known.ended_ns),
+            stack=() if sudden else journal.stack_at(self.signalled.get(pid) or known.ended_ns),
             context=context,
             source=f"{journal.path}:1",
         )
