@@ -21,6 +21,15 @@ def test_a_signal_arrives_once_and_the_job_may_take_its_time(send, start):
     assert err.endswith("Cancelled: told to stop from outside (SIGTERM)\n")
 
 
+def test_a_rank_may_take_its_time_when_the_same_signal_has_ended_another(start):
+    script = f'[ "$RANK" = 0 ] && exec python {write("job.py", CHECKPOINT)}; exec sleep 600'
+    job = start(*ERRORKIT, "run", "-n", "2", "--grace-period", "0.1", "sh", "-c", script, start_new_session=True)
+    wait_for_file("up")
+    wait_until(lambda: "sleep" in [each.name() for each in psutil.Process(job.pid).children()])
+    os.killpg(job.pid, signal.SIGTERM)
+    assert job.communicate(timeout=PATIENCE)[0] == "checkpointed after 1\n"
+
+
 def test_sigterm_still_kills_a_process_that_is_blocked_in_c(start):
     source = "import ctypes\nlibc = ctypes.PyDLL(None)\nopen('up', 'w').write('.')\nwhile True: libc.pause()"
     job = start(*RUN, PYTHON, write("job.py", source))

@@ -56,8 +56,8 @@ def run(options: argparse.Namespace) -> int:
         supervisor.wait_for_reader(done, [2])
     if folder is not None and (status or options.report):
         _attempt("could not explain the job", lambda: _deliver(_explain(folder, rules), status, supervisor, options))
-    elif supervisor.output_trouble:
-        say(supervisor.output_trouble)
+    elif supervisor.relay.trouble:
+        say(supervisor.relay.trouble)
     if folder is not None and folder.temporary and (not status or supervisor.start_error):
         folder.remove()
     if status == 128 + signal.SIGINT:
@@ -128,8 +128,8 @@ def _speaks_for_the_job(report: Report, folder: NodeFolder) -> bool:
 
 def _only_line(report: Report, supervisor: Supervisor) -> str | None:
     """Return all that there is to say, if nothing went wrong within the job."""
-    is_the_cause = report.root_cause is not None and report.root_cause.message == supervisor.output_trouble
-    return supervisor.start_error or (supervisor.output_trouble if is_the_cause else None)
+    root, trouble = report.root_cause, supervisor.relay.trouble
+    return supervisor.start_error or (trouble if root is not None and root.message == trouble else None)
 
 
 def _show(report: Report, supervisor: Supervisor, verbose: bool) -> None:

@@ -21,6 +21,7 @@ if sys.platform != "win32":
 
 _READ_BYTES = 128 * limits.KIB
 _PIPE_BYTES = limits.MIB
+_BROKEN_PIPE = 141  # As a shell gives SIGPIPE.
 _LINGER = 0.15  # For what a job's last children print just after it ends.
 
 
@@ -28,6 +29,8 @@ class Relay:
     """Stands between the job and this process's standard output and error."""
 
     def __init__(self) -> None:
+        self.trouble: str | None = None
+        self.failed_the_job = False
         targets = [target for target in (1, 2) if _takes_output(target)]
         # One channel for both keeps their order, which two would lose.
         self.tail = Tail(merged=len(targets) == 2 and os.path.samestat(os.fstat(1), os.fstat(2)))
@@ -62,12 +65,16 @@ class Relay:
         stuck_on_windows = sys.platform == "win32" and not self.blocked()
         return stuck_on_windows or not any(channel.is_alive() for channel in self._channels)
 
-    def reader_gone(self) -> bool:
-        return any(channel.reader_gone for channel in self._channels)
-
-    def loss(self) -> OSError | None:
-        """Return why some output was not passed on, if the job could not find that out for itself."""
-        return next((channel.loss for channel in self._channels if channel.loss), None)
+    def settle(self, status: int) -> int:
+        """Return the run's status, which is not 0 if output was lost and the job could not find that out itself."""
+        loss = next((channel.loss for channel in self._channels if channel.loss), None)
+        if loss is not None and not isinstance(loss, ConnectionError):
+            self.trouble, self.failed_the_job = f"some output was lost: {loss.strerror}", not status
+            return status or 1
+        if any(channel.reader_gone for channel in self._channels) and (status or loss):
+            status = status or _BROKEN_PIPE
+            self.trouble, self.failed_the_job = "the reader of the output had gone", status == _BROKEN_PIPE
+        return status
 
 
 def _takes_output(target: int) -> bool:

@@ -9,7 +9,7 @@ import time
 
 from .. import identity
 from ..capture.guard import guarded
-from . import commands, memory, suspension
+from . import commands, memory
 from .descendants import Descendants, adopt_orphans
 from .descriptors import fill_closed_streams, ready
 from .folder import NodeFolder
@@ -18,6 +18,7 @@ from .job import Job
 from .lifeline import Lifeline
 from .relay import Relay
 from .signals import Signals, parent_is_a_shell, raise_now, stop_meant_by
+from .suspension import Suspension
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,11 +48,8 @@ class Supervisor:
         self.commands: list[subprocess.Popen[bytes]] = []
         self.cancelled = False  # Any thread may set this, to have the job stopped.
         self.start_error: str | None = None
-        self.output_trouble: str | None = None
-        self.failed_for_output = False
         self._lifeline: Lifeline | None = None
-        self._suspended: dict[int, int] = {}  # The signal that has each command suspended, by pid.
-        self._passed_on: set[int] = set()  # Since the job was last continued.
+        self._suspension = Suspension()
         self._status: int | None = None
         self._stop: dict[str, Any] | None = None
         self._timers: dict[Callable[[], object], float] = {}
@@ -72,7 +70,8 @@ class Supervisor:
             self._wait()
             self._pass_on_signals()
             self._reap()
-            self._follow_suspension()
+            if not (self._stopping or self._signals.waiting()):
+                guarded(self._suspension.follow, [command.pid for command in self._running()], quiet=True)
             self._run_timers()
         status = self._status or 0
         if status - 128 in (signal.SIGINT, signal.SIGTERM) and self._stop is None:
@@ -91,16 +90,9 @@ class Supervisor:
     def _finish_output(self, status: int) -> int:
         """Pass on the last of the output, and return the status, which is not 0 if some was lost."""
         if not self.wait_for_reader(self.relay.drained, [1, 2]):
-            self.output_trouble = "some output was lost, as its reader had stalled"
+            self.relay.trouble = "some output was lost, as its reader had stalled"
             return status or self._status or 128 + signal.Signals[(self._stop or {})["signal"]]
-        loss, broken_pipe = self.relay.loss(), 128 + signal.Signals.__members__.get("SIGPIPE", 0)
-        if loss is not None and not self.relay.reader_gone():
-            self.output_trouble, self.failed_for_output = f"some output was lost: {loss.strerror}", not status
-            return status or 1
-        if self.relay.reader_gone() and (status or loss):
-            status = status or broken_pipe
-            self.output_trouble, self.failed_for_output = "the reader of the output had gone", status == broken_pipe
-        return status
+        return self.relay.settle(status)
 
     def wait_for_reader(self, done: Callable[[float], bool], streams: list[int]) -> bool:
         """Wait for some writing to be `done`, but not for a stalled reader once the job was told to stop."""
@@ -180,22 +172,12 @@ class Supervisor:
 
     def _pass_on_signals(self, at_once: bool = False) -> None:
         for number, arrived, broadcast in self._signals.take(at_once):
-            self._passed_on.add(number)
+            self._suspension.received.add(number)
             for command in self._running():
                 if not broadcast or (sys.platform != "win32" and os.getpgid(command.pid) != os.getpgrp()):
                     guarded(os.kill, command.pid, number, quiet=True)  # Not yet reaped, so the pid is still its own.
             if stop := stop_meant_by(number):
                 self._note_stop(*stop, signal.Signals(number).name, arrived)
-
-    def _follow_suspension(self) -> None:
-        """Suspend this process with its job, or else the shell would never give the prompt back."""
-        pids = [command.pid for command in self._running()]
-        if pids and not (self._stopping or self._signals.waiting()) and all(pid in self._suspended for pid in pids):
-            number = self._suspended[pids[0]]
-            if number in self._passed_on or suspension.under_job_control():
-                self._suspended.clear()
-                self._passed_on.clear()
-                guarded(suspension.suspend, number, pids, quiet=True)
 
     def _reap(self) -> None:
         running = {command.pid: command for command in self._running()}
@@ -206,11 +188,15 @@ class Supervisor:
                 self._hold()
                 if code and self._status is None:
                     self._status = 128 - code if code < 0 else code
-                    # After a signal from outside, the other ranks are already stopping in their own time.
-                    if self.job.nprocs and not (self._stop and self._stop["signal"]):
-                        self._after(_SETTLE, self._begin_stopping)
-        if self._begin_stopping in self._timers and not self._running():
-            self._timers[self._begin_stopping] = 0
+                    if self.job.nprocs:
+                        self._after(_SETTLE, self._stop_other_ranks)
+        if self._stop_other_ranks in self._timers and not self._running():
+            self._pass_on_signals(at_once=True)
+            self._timers[self._stop_other_ranks] = 0
+
+    def _stop_other_ranks(self) -> None:
+        if not (self._stop and self._stop["signal"]):  # After one from outside, they are stopping in their own time.
+            self._begin_stopping()
 
     def _wait_for_any(self) -> list[tuple[int, int]]:
         """Reap every child, since orphans come to a subreaper and to PID 1."""
@@ -220,9 +206,9 @@ class Supervisor:
         try:
             while (found := os.waitpid(-1, os.WNOHANG | os.WUNTRACED | os.WCONTINUED))[0]:
                 pid, status = found
-                self._suspended.pop(pid, None)
+                self._suspension.stopped.pop(pid, None)
                 if os.WIFSTOPPED(status):
-                    self._suspended[pid] = os.WSTOPSIG(status)
+                    self._suspension.stopped[pid] = os.WSTOPSIG(status)
                 elif not os.WIFCONTINUED(status):
                     ended.append((pid, os.waitstatus_to_exitcode(status)))
                     if self._signals.witness is not None and pid == self._signals.witness.process.pid:
@@ -306,8 +292,8 @@ class Supervisor:
 
         self.descendants.collect_statuses()
         output, fields = gather(folder.path, self.relay.tail)
-        if self.output_trouble:
-            fields["output_trouble"] = {"message": self.output_trouble, "fatal": self.failed_for_output}
+        if self.relay.trouble:
+            fields["output_trouble"] = {"message": self.relay.trouble, "fatal": self.relay.failed_the_job}
         if kills := memory.kills() - kills_before:
             fields["oom"] = {"kills": kills, "limit": memory.limit()}
         stopped = status and self._stop and time.time_ns() - self._stop["time_ns"] < _STALE_STOP_NS

@@ -1,4 +1,4 @@
-"""Suspend the supervisor for as long as its job is suspended."""
+"""Suspend the supervisor along with its job, or else the shell would never give the prompt back."""
 
 import contextlib
 import os
@@ -12,7 +12,21 @@ from .signals import raise_now
 _LOOK_SECONDS = 0.2
 
 
-def under_job_control() -> bool:
+class Suspension:
+    def __init__(self) -> None:
+        self.stopped: dict[int, int] = {}  # The signal that has each child suspended, by pid.
+        self.received: set[int] = set()  # The supervisor's own signals, since it was last suspended.
+
+    def follow(self, pids: list[int]) -> None:
+        """Only if someone is there to continue it, since a suspended supervisor keeps no time limit."""
+        if pids and all(pid in self.stopped for pid in pids):
+            number = self.stopped[pids[0]]
+            if number in self.received or _under_job_control():
+                self.stopped, self.received = {}, set()
+                _suspend(number, pids)
+
+
+def _under_job_control() -> bool:
     """Tell whether the parent keeps this process in a group apart, as a shell does with a job that it may suspend."""
     try:
         return os.getsid(os.getppid()) == os.getsid(0) and os.getpgid(os.getppid()) != os.getpgrp()
@@ -20,7 +34,7 @@ def under_job_control() -> bool:
         return False
 
 
-def suspend(number: int, pids: list[int]) -> None:
+def _suspend(number: int, pids: list[int]) -> None:
     """Return when this process is continued. If only the job is, a helper notices, or its output would stall."""
     helper = start_helper('exec "$@"', *python_command("suspension"), *map(str, [os.getpid(), *pids]), detached=True)
     time.sleep(_LOOK_SECONDS / 2)  # For the job's last output, which may put the screen back.
