@@ -33,14 +33,15 @@ def spin(until):
     while not until(): down(400)
 for _ in range(2): threading.Thread(target=spin, args=[bool], daemon=True).start()
 """
-# Each rank falls silent until its stack has been taken, and says so, which ends the silence.
+# Each rank speaks once a second, and each silence between has its stack taken.
 SAMPLED = f"""{BUSY}
 import glob, os
 (journal,) = glob.glob(f"{{os.environ['ERRORKIT_NODE_FOLDER']}}/{{os.getpid()}}-*.journal")
-for count in range(1, 251):
-    patience = time.monotonic() + 2
-    spin(lambda: open(journal).read().count("@stack") >= count or (time.monotonic() > patience and print(flush=True)))
-    print("sampled", flush=True)
+while (count := open(journal).read().count("@stack")) < 250:
+    second = int(time.time())
+    spin(lambda: int(time.time()) > second)
+    print(flush=True)
+print("sampled " * count)
 """
 TERMINATED = f"""
 import subprocess, sys, time
@@ -72,7 +73,7 @@ def failures(run, suite):
 def cpython():
     for suite in sys.argv[2:] or SUITES:
         (bare, _), (under, totals) = failures([], suite), failures([*RUN, "--"], suite)
-        print(f"test_{suite}: {'; '.join(totals)}; differs in {sorted(bare ^ under)}", flush=True)
+        print(f"test_{suite}: {'; '.join(totals) or 'DID NOT FINISH'}; differs in {sorted(bare ^ under)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -97,6 +97,12 @@ def test_a_sudden_kill_is_not_laid_on_the_line_where_the_process_last_stood_stil
     assert (root["signal"], root["frames"]) == ("SIGKILL", [])
 
 
+def test_the_jobs_own_stack_dump_is_read_without_the_hooks_frames(monkeypatch):
+    monkeypatch.delenv("ERRORKIT_STRICT")
+    write("job.py", "import os\ndef give_up(): os.kill(os.getpid(), 6)\ngive_up()")
+    assert functions(supervise(PYTHON, "-X", "faulthandler", "job.py").root) == ["<module>", "give_up"]
+
+
 def test_a_module_of_the_jobs_that_shadows_the_standard_library_is_not_run():
     write("app/json.py", "print('side effect')")
     done = supervise("env", "-u", "COVERAGE_PROCESS_CONFIG", PYTHON, write("app/job.py", "{}['x']"))

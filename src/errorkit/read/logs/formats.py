@@ -125,7 +125,8 @@ class Block:
         if function is None and isinstance(draft.frames, list) and draft.frames and draft.frames[-1].file is None:
             function = draft.frames.pop().function
         line = int(found["line"][:9]) if "line" in found else None
-        draft.add_frame(Frame(function, found.get("file"), line, found.get("source")))
+        if not found.get("file", "").startswith("<errorkit/"):  # A stand-in of the hook's.
+            draft.add_frame(Frame(function, found.get("file"), line, found.get("source")))
 
     def _set(self, name: str, value: str) -> None:
         sighting, draft = self.sighting, self.sighting.errors[0]
