@@ -86,7 +86,7 @@ def test_a_standstill_is_known_when_a_signal_comes_from_elsewhere_unless_the_hoo
     root = supervise_python("""
         import signal, subprocess, sys, time
         child = subprocess.Popen([sys.executable, "child.py"], stdout=subprocess.PIPE)
-        child.stdout.readline(); time.sleep(3); child.send_signal(signal.SIGUSR1)
+        child.stdout.readline(); time.sleep(5); child.send_signal(signal.SIGUSR1)
         sys.exit(child.wait() != 0)
     """).root
     assert (root["signal"], functions(root)) == ("SIGUSR1", stack)

@@ -151,7 +151,8 @@ class Observer:
 
     def look(self, looks: int) -> bool:
         """Run by the watcher, many times a second, so the usual case does next to nothing."""
-        guarded(self.stacks.look, quiet=True)
+        if looks < watcher.YOUNG_LOOKS or looks % 2:
+            guarded(self.stacks.look, quiet=True)
         if self.died:
             return False
         if looks < 8 or looks % 8 == 0 or ("rank" not in self.who and "torch" in sys.modules):

@@ -70,7 +70,7 @@ class Stacks:
             self._place, self._since, self._due = place, now, now + self._patience
         elif place and now >= self._due:
             # Written again and again, since a stack that the watcher could not go on seeing is not to be trusted.
-            self._written, self._due = True, now + max(0.5, (now - self._since) / 4)
+            self._written, self._due = True, now + max(1.0, (now - self._since) / 4)
             with open(self._path + ".tmp", "w", encoding="utf-8", errors="replace") as file:
                 file.write(dump_of(self.now(), still_ms=int(1000 * (now - self._since))))
             os.replace(self._path + ".tmp", self._path)

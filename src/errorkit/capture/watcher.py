@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # Seconds between looks. Each takes the GIL from the job, so they are frequent only while it is young.
 _YOUNG, _GROWN, _SECOND_LOOK = 0.04, 0.12, 0.02
-_YOUNG_LOOKS = 100
+YOUNG_LOOKS = 100
 _STACK_BYTES = 1 << 20
 
 
@@ -59,7 +59,7 @@ class Watcher:
             looks, pause = 0, _YOUNG
             while not self._wanted.acquire(timeout=pause):
                 looks += 1
-                usual = _YOUNG if looks < _YOUNG_LOOKS else _GROWN
+                usual = _YOUNG if looks < YOUNG_LOOKS else _GROWN
                 pause = _SECOND_LOOK if guarded(self._look_once, looks, quiet=True) and pause != _SECOND_LOOK else usual
         finally:
             self._running.release()

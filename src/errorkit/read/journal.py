@@ -39,7 +39,7 @@ class Journal:
     def stack_at(self, time_ns: int | None) -> tuple[Frame, ...]:
         """Return the stack, unless it is of a standstill that the hook had stopped seeing well before this time."""
         seen, still_ms = (integer(self.standstill.get(key)) for key in ("time", "still_ms"))
-        stale = time_ns and seen and still_ms and time_ns - seen > 10**9 + still_ms * 10**6 // 2
+        stale = time_ns and seen and still_ms and time_ns - seen > 15 * 10**8 + still_ms * 10**6 // 2
         return () if stale else self.stack
 
     def crash(self) -> Account | None:

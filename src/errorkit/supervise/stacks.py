@@ -12,7 +12,7 @@ import psutil
 
 from ..capture import journal, stacks
 
-_ANSWER_SECONDS = 0.4
+_ANSWER_SECONDS = 0.5
 _SPY_SECONDS = 3
 _SPIES = 16
 
