@@ -17,7 +17,8 @@ def root_record(error: Any) -> tuple[str | None, int, dict[str, Any]] | None:
         error = ChildFailedError(str(getattr(error, "name", "child")), error.failures)
     root, rank = error.root_cause, error._branch()
     child = as_ours(error.get_first_failure()[1] if rank is None else error.failures[rank])
-    file = child.error_file if root.source == f"{child.error_file}:1" else None
+    is_the_source = os.path.realpath(child.error_file) == os.path.realpath((root.source or "").removesuffix(":1"))
+    file = child.error_file if root.source and is_the_source else None
     says_more = root.kind != "exit" or root.chain or root.message or exits.decode(root.exit_code or 0).crashed
     if not (file or says_more):
         return None
