@@ -61,7 +61,9 @@ CONDITIONS = {
 
 
 @pytest.mark.parametrize(("body", "summary"), CONDITIONS.values(), ids=CONDITIONS)
-def test_recording(body, summary):
+def test_recording(body, summary, monkeypatch):
+    if summary == "MemoryError":  # A tracer needs memory of its own for each call.
+        monkeypatch.delenv("COVERAGE_PROCESS_CONFIG", raising=False)
     plain = python(job(body, decorate=False))
     done = python(job(body), env={"TORCHELASTIC_ERROR_FILE": "relative/error.json"})
     assert done.returncode == plain.returncode
@@ -70,7 +72,9 @@ def test_recording(body, summary):
 
 
 @pytest.mark.parametrize(("body", "summary"), CONDITIONS.values(), ids=CONDITIONS)
-def test_the_hook(body, summary):
+def test_the_hook(body, summary, monkeypatch):
+    if summary == "MemoryError":
+        monkeypatch.delenv("COVERAGE_PROCESS_CONFIG", raising=False)
     plain = python(job(body, decorate=False))
     done = supervise(PYTHON, "job.py")
     assert done.returncode == plain.returncode
