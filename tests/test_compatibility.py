@@ -20,6 +20,7 @@ SIGNATURES = {
     "set_context": "**values",
     "get_error_handler": "",
     "explain": "*paths, rules=()",
+    "inspect": "*targets, dir=None, native=False, rules=()",
     "run": "target, *, args=(), nprocs=None, env=None, timeout=None, hang_timeout=None, grace_period=30.0, dir=None, rules=()",
     "ErrorHandler": "",
     "ProcessFailure": "local_rank, pid, exitcode, error_file, *, stopped=None, host=None, log_file=None",
@@ -30,13 +31,14 @@ ATTRIBUTES = {
     "ErrorHandler": "initialize record_exception dump_error_file override_error_code_in_rootcause_data _get_error_file_path",
     "ChildFailedError": "report root_cause get_first_failure format_msg",
     "ProcessFailure": "error_file_data message timestamp signal_name timestamp_isoformat",
-    "Report": "failed state root_cause confidence reasons groups advice retryable suspect_hosts fingerprint attempts tree notes",
+    "Report": "failed state root_cause confidence reasons groups advice retryable suspect_hosts fingerprint attempts tree notes stacks",
     "Failure": "summary kind exception_type message rank local_rank host pid exit_code signal frames source role path context output gpu thread time_ns chain ranks",
     "Group": "summary role count ranks hosts example",
     "Frame": "function file line code locals",
 }
 FLAGS = {
     "explain": "-h --help -v --verbose --rules --format --field -o --output",
+    "inspect": "-h --help -v --verbose --rules --dir --format --field -o --output",
     "run": "-h --help -v --verbose --rules -n --nprocs --report --dir --run-id --timeout --hang-timeout --on-hang --grace-period --notify --locals",
 }
 

@@ -20,6 +20,7 @@ __all__ = [
     "Rule",
     "explain",
     "get_error_handler",
+    "inspect",
     "record",
     "run",
     "set_context",
@@ -35,6 +36,7 @@ _LAZY = {
     "Report": "model",
     "Rule": "rules",
     "explain": "api",
+    "inspect": "supervise.inspect",
     "run": "supervise.run",
 }
 
@@ -47,6 +49,7 @@ if TYPE_CHECKING:
     from .launch.process_failure import ProcessFailure
     from .model import Failure, Frame, Group, Report
     from .rules import Rule
+    from .supervise.inspect import inspect
     from .supervise.run import run
 else:
 

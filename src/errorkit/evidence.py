@@ -17,6 +17,9 @@ Extent = Literal["thread", "process", "attempt", "job"]  # "thread" covers a mul
 Sender = Literal["launcher", "outside"]
 Key = tuple[str | None, int | None]  # A host and a pid.
 
+# One that ends by itself or that talks to its peers; one that does nothing but wait; any other.
+LoopKind = Literal["bounded", "waiting", "open"]
+
 STOP_KINDS: tuple[Kind, ...] = ("hang", "timeout", "cancelled")  # What befalls a whole job, from outside it.
 AT_WORK = 3  # Lines of progress: more than a dead process can have left in a buffer or a progress bar.
 PROMPTLY_NS = 3 * 10**8  # A process that acts on another's death does so within this.
@@ -137,6 +140,57 @@ class Account(NamedTuple):
         return self.when is not None and self.when.tick == REPORTED_AT_EXIT
 
 
+class Loop(NamedTuple):
+    kind: LoopKind
+    first: int
+    last: int
+
+
+class Call(NamedTuple):
+    """A frame of a sample. A time is None if it is too recent to tell that the call still stood so afterwards."""
+
+    frame: Frame
+    loops: tuple[Loop, ...] = ()  # Around its line, innermost first.
+    left: tuple[tuple[int, int], ...] = ()  # Its other lines, each with when it was last there.
+    entered: int | None = None
+    arrived: int | None = None  # At this line.
+    usual: int | None = None  # The longest earlier stay at this line.
+
+
+class Thread(NamedTuple):
+    calls: list[Call]
+    native: list[Frame]  # Beneath the calls.
+    name: str | None = None  # None for the main one.
+    daemon: bool = False
+    busy: bool = False
+    kernel: str | None = None  # The function of the kernel that it sleeps in.
+    asleep: int | None = None  # Since when it has used no CPU at all.
+    usual: int | None = None  # The longest earlier sleep at this line.
+
+
+class Collective(NamedTuple):
+    open: bool
+    group: str | None = None
+    name: str | None = None
+    dtype: str | None = None
+    number: int | None = None
+    elements: int | None = None
+
+
+class Sample(NamedTuple):
+    """Where the threads of a process stood, the main one first. Times are nanoseconds on its host."""
+
+    time: int
+    threads: list[Thread]
+    collectives: list[Collective]
+    state: str | None = None  # "suspended", or "frozen" if its hook could not run.
+    counted: bool = False  # Its collectives are counted, so that `progress` would show any.
+    busy: bool = False
+    until: int | None = None  # Up to when it holds.
+    progress: int | None = None  # When it last began a collective or set its context.
+    usual: int | None = None  # Seen from outside, its longest earlier standstill.
+
+
 class Process(NamedTuple):
     """A process of a supervised job, whether or not it failed."""
 
@@ -155,6 +209,13 @@ class Process(NamedTuple):
     stack: tuple[Frame, ...] = ()  # Where it was last seen.
     context: Mapping[str, object] | None = None
     source: str | None = None
+    samples: tuple[Sample, ...] = ()  # Oldest first, and those from outside before the hook's.
+    collectives: tuple[Collective, ...] = ()  # The last of each group, if it died in one.
+    seen_ns: int | None = None  # When its supervisor last wrote.
+    exiting: bool = False  # It has ended its program, and the interpreter is shutting down.
+
+    def sample_at(self, time_ns: int) -> Sample | None:
+        return next((each for each in self.samples if (each.until or time_ns) >= time_ns), None)
 
     @property
     def inline(self) -> bool:

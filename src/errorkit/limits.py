@@ -39,6 +39,8 @@ LOG_TASKS = 65_536  # Named in all the lines of one log.
 OUTPUT_BYTES = 8 * MIB
 PROCESSES = 10_000  # Ended ones that are remembered, by the supervisor or by any Python parent.
 EXITS = 100  # Calls to exit that one process catches, past which the hook notes none.
+THREADS = 32  # Of one process, whose stacks are followed.
+INSPECTED = 512  # Processes that one call inspects by their pids.
 NODES_READ_BY_ALL = 64  # In a larger job, only the first node reads the others' evidence.
 
 # One report

@@ -11,6 +11,7 @@ Kind = Literal["exception", "signal", "oom", "exit", "hang", "timeout", "cancell
 Role = Literal["cause", "fallout", "wrapper", "stopped", "handled"]
 Confidence = Literal["high", "medium", "low"]
 State = Literal["finished", "running", "unknown"]
+StackState = Literal["stuck", "waiting", "working", "idle"]
 # How an error came from the one before it: raised from it, raised while handling it, or only repeating it.
 Chaining = Literal["cause", "context", "quote"]
 
@@ -46,6 +47,16 @@ def headline(message: str) -> str:
         if text and not text.endswith((":", " ")):
             break
     return text.rstrip()
+
+
+def duration(seconds: float) -> str:
+    return (
+        f"{seconds:.0f} s"
+        if seconds < 120
+        else f"{seconds / 60:.0f} min"
+        if seconds < 7200
+        else f"{seconds / 3600:.1f} h"
+    )
 
 
 class Frame(NamedTuple):
@@ -168,6 +179,20 @@ class Branch:
 
 
 @dataclass(frozen=True)
+class StackGroup:
+    """A row of the job's stacks, standing for `count` processes or threads whose stacks are the same."""
+
+    depth: int  # A row belongs to the nearest one before it that is less deep.
+    name: str
+    count: int
+    ranks: tuple[int, ...]
+    state: StackState
+    doing: str  # The state in words.
+    seconds: int | None  # The least time for which they have been so.
+    frames: tuple[Frame, ...]
+
+
+@dataclass(frozen=True)
 class Report:
     """The verdict on a job. `str()` gives it as plain text."""
 
@@ -184,6 +209,7 @@ class Report:
     attempts: tuple[Attempt, ...] = ()
     tree: tuple[Branch, ...] = ()
     notes: tuple[str, ...] = ()
+    stacks: tuple[StackGroup, ...] = ()  # Of a job that hung, or is still running.
 
     def __str__(self) -> str:
         from .render.text import plain

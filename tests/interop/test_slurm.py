@@ -125,3 +125,27 @@ def test_the_documented_script_requeues_only_when_a_retry_can_help(error, runs, 
     report = errorkit.explain(f"evidence/{number}")
     assert (len(report.attempts) + 1, report.failed) == (runs, runs == 1)
     assert "Root cause: rank 1 on n2" in Path(f"slurm-{number}.out").read_text()
+
+
+STUCK = """
+    import os, time, torch, torch.distributed as dist
+    dist.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=int(os.environ["SLURM_PROCID"]), world_size=4)
+    def load(step):
+        while (step, dist.get_rank()) == (5, 3):
+            open("stuck", "w").write(".")
+            time.sleep(600)
+        return torch.ones(4)
+    for step in range(10):
+        dist.all_reduce(load(step))
+"""
+
+
+def test_a_hang_across_two_nodes_is_named_live_and_after_its_time_limit(cluster, start):
+    job = start("srun", "--time=1", *SRUN[1:], write("job.py", STUCK), env={**cluster, "GLOO_SOCKET_IFNAME": "lo"})
+    wait_for_file("stuck")
+    live = wait_until(lambda: (report := errorkit.inspect("shared")).failed and report)
+    assert (live.state, live.root_cause.rank, live.root_cause.host, job.poll()) == ("running", 3, "n2", None)
+    assert "DUE TO TIME LIMIT" in job.communicate(timeout=2 * PATIENCE)[1]
+    report = errorkit.explain("shared")
+    assert (report.root_cause.kind, report.root_cause.rank, report.confidence) == ("hang", 3, "high")
+    assert report.root_cause.summary.endswith("in load (job.py:6); it never reached all_reduce 6, and 3 others wait")

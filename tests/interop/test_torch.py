@@ -8,7 +8,18 @@ import pytest
 from torch.distributed.elastic.multiprocessing import errors as pytorch
 
 import errorkit
-from support import ERRORKIT, PATIENCE, execute, functions, kill_tree, python, supervise_python, wait_for_file, write
+from support import (
+    ERRORKIT,
+    PATIENCE,
+    execute,
+    functions,
+    kill_tree,
+    python,
+    supervise,
+    supervise_python,
+    wait_for_file,
+    write,
+)
 
 TRAIN = """
     import importlib, os, sys, time, torch, torch.distributed as dist
@@ -165,3 +176,44 @@ def test_a_file_that_is_handed_up_reads_in_both_libraries(recorder, raiser, erro
     assert [(each["message"], each["errorCode"]) for each in messages] == [
         ("ZeroDivisionError: division by zero", 3)
     ] * 2
+
+
+OUT_OF_STEP = """
+    import datetime, time, torch, torch.distributed as dist
+    dist.init_process_group("gloo")
+    dist.barrier()
+    group, odd = dist.new_group(timeout=datetime.timedelta(seconds=8)), dist.get_rank() == 2
+    def reduce(size=64):
+        dist.all_reduce(torch.ones(size), group=group)
+    reduce()
+    {}
+"""
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        ("time.sleep(600) if odd else reduce()", "it never reached all_reduce 2, and 3 others timed out"),
+        (
+            "dist.barrier(group) if odd else reduce()",
+            "its collective 2 is barrier, and that of the others is all_reduce",
+        ),
+    ],
+)
+def test_the_flight_recorder_explains_a_timeout(call, words, torchrun):
+    done = supervise(*torchrun, "--nproc-per-node", 4, write("job.py", OUT_OF_STEP.format(call)))
+    assert (done.root["rank"], done.root["summary"].endswith(words), done.report["confidence"]) == (2, True, "high")
+
+
+def test_the_sender_of_too_much_is_named_and_not_the_rank_that_aborts(torchrun):
+    done = supervise_python(OUT_OF_STEP.format("reduce(512 if odd else 64)"), flags=["-n", 4])
+    assert (done.root["rank"], functions(done.root)[1]) == (2, "reduce")
+    assert done.root["summary"] == "Collective mismatch: it sent 512 elements to all_reduce 2, and the others 64"
+
+
+def test_ranks_that_only_ever_wait_for_each_other_are_at_work(torchrun, start):
+    write("job.py", OUT_OF_STEP.format("open('up', 'w').write('.')\n    while True: reduce()"))
+    job = start(*ERRORKIT, "run", "-n", 3, "--dir", "run", "--", "python", "job.py")
+    wait_for_file("up")
+    assert [errorkit.inspect("run").root_cause for _ in range(3)] == [None] * 3
+    assert errorkit.inspect(job.pid, dir="seen").root_cause is None

@@ -172,10 +172,10 @@ def test_taking_stacks_wakes_no_sleep_and_crashes_no_busy_thread():
         def spin():
             while True: down(400)
         threading.Thread(target=spin, daemon=True).start()
-        print([ctypes.CDLL(None).usleep(900_000) for _ in range(3) if not print(end=".", flush=True)])
+        print([ctypes.CDLL(None).usleep(2_000_000) for _ in range(3) if not print(end=".", flush=True)])
     """
     done = cli("run", "--hang-timeout", "0.3", "--on-hang", "dump", "--", PYTHON, write("job.py", source))
-    assert (done.returncode, done.stdout, "stuck in <" in done.stderr) == (0, "...[0, 0, 0]\n", True)
+    assert (done.returncode, done.stdout, " (job.py:" in done.stderr) == (0, "...[0, 0, 0]\n", True)
 
 
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGABRT"])

@@ -76,7 +76,7 @@ def test_on_hang_dump_reports_and_lets_the_job_go_on(start):
     job = start(*ERRORKIT, "run", "--hang-timeout", "3", "--on-hang", "dump", "--", PYTHON, write("job.py", source))
     verdict = next(line for line in job.stderr if line.startswith("errorkit:"))
     write("go", ".")
-    assert (verdict.endswith("stuck in slow\n"), job.wait(PATIENCE)) == (True, 0)
+    assert (verdict.endswith(" in slow (job.py:3)\n"), job.wait(PATIENCE)) == (True, 0)
 
 
 def test_time_spent_suspended_is_no_hang(start):

@@ -10,11 +10,12 @@ import os
 import sys
 import time
 
-from .. import identity
+from .. import identity, limits
 from .guard import Descriptor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from types import CodeType
     from typing import Any
 
 SUFFIX = ".journal"
@@ -86,10 +87,20 @@ def _script() -> str:
     return name.encode("utf-8", "backslashreplace").decode()
 
 
-def event(name: str, /, **fields: object) -> str:
-    fields["time"] = time.time_ns()
+def line(name: str, /, **fields: object) -> str:
     words = [" ".join(f"{key}={value}".split()) for key, value in fields.items() if value is not None]
-    return "\t".join([f"@{name}", *words]) + "\n"
+    return f"@{name}\t" + "\t".join(words) + "\n"
+
+
+def event(name: str, /, **fields: object) -> str:
+    return line(name, **fields, time=time.time_ns())
+
+
+def dump(stack: list[tuple[CodeType, int]]) -> str:
+    """Return a stack as journals have it: an event, and then faulthandler's layout."""
+    lines = [f'  File "{code.co_filename}", line {line or "???"} in {code.co_name}\n' for code, line in stack]
+    del lines[limits.FRAMES // 2 : -limits.FRAMES // 2]
+    return "".join([event("stack"), "Stack (most recent call first):\n", *lines])
 
 
 class Journal:
@@ -109,6 +120,11 @@ class Journal:
                 os.write(self.descriptor.number, text.encode("utf-8", "replace"))
         except OSError:  # The disk is full, which is for the job to find out.
             pass
+
+    def pulse(self, count: int) -> None:
+        """Show the supervisor that the hook runs. Writes go to the end of the file, wherever its offset is."""
+        if self.descriptor.is_ours():
+            os.lseek(self.descriptor.number, count, os.SEEK_SET)
 
     def discard(self) -> None:
         self.descriptor.close()

@@ -9,14 +9,16 @@ import sys
 import time
 
 from .. import identity, limits
-from . import journal, stacks, watcher
+from . import journal, watcher
 from .context import is_path, shared
 from .guard import SPARE_BYTES, guarded, reserve
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import FrameType
+    from types import CodeType, FrameType
     from typing import Any
+
+    from .stacks import Stacks
 
 _TOP = ("<module>", "_run_module_as_main")
 _LEAVING = frozenset({"exit_called", "_exit_function", "_shutdown"})  # A multiprocessing worker leaves from within.
@@ -35,7 +37,8 @@ class Observer:
         digest = int.from_bytes(arguments, "big") % (2**31 - 1)
         self.journal = journal.Journal(self.stem + journal.SUFFIX, arguments=digest)
         self.context = _ContextCopy(self.stem)
-        self.stacks = stacks.Stacks(self.stem, self.main_thread, self.journal)
+        self.task = _thread.get_native_id() if hasattr(_thread, "get_native_id") else None
+        self.stacks: Stacks | None = None
         self.events = self.thread_errors = self.exits = 0
         self.died = False  # The main thread's record is final.
         self.died_ns: str | None = None  # When, if the record lacks what only the job's own code can tell.
@@ -87,9 +90,20 @@ class Observer:
         self.exits += 1
         if self.exits <= limits.EXITS + 1:  # A job can call its excepthook, and go on.
             self.journal.note("exit", code=130 if interrupted else 1)
+            guarded(self._note_collectives, _traceback(error), quiet=True)
         # Importing can run `eval`, after which Python forgets to die of the SIGINT, and exits 1.
         if not interrupted:
             reserve.use(self.write, ".json", error)
+
+    def _note_collectives(self, entry: Any) -> None:
+        """If a collective failed, say which. This comes first, as the launcher is about to kill the process."""
+        stack: list[tuple[CodeType, int]] = []
+        while entry is not None and "torch.distributed" in sys.modules:
+            stack, entry = [(entry.tb_frame.f_code, entry.tb_lineno), *stack], entry.tb_next
+        if stack and stack[0][0].co_filename.endswith("distributed_c10d.py"):
+            from .collectives import recorded
+
+            self.journal.write(journal.dump(stack) + recorded())
 
     def thread_died(self, error: BaseException | None) -> None:
         if error is not None and type(error) is not SystemExit and self.thread_errors < limits.ERRORS:
@@ -117,7 +131,7 @@ class Observer:
         if not code:
             self.retract()
             if "rank" in self.who:
-                self.journal.write(stacks.dump_of(stacks.calls(caller)))
+                self.journal.write(journal.dump(watcher.calls(caller)))
             return
         exit = SystemExit(status)
         exit.__context__ = sys.exc_info()[1]  # As in `except Exception: sys.exit(1)`.
@@ -151,8 +165,8 @@ class Observer:
 
     def look(self, looks: int) -> bool:
         """Run by the watcher, many times a second, so the usual case does next to nothing."""
-        if looks < watcher.YOUNG_LOOKS or looks % 2:
-            guarded(self.stacks.look, quiet=True)
+        if looks < watcher.YOUNG_LOOKS or looks % 4 == 0:
+            guarded(self._look_at_stacks, quiet=True)
         if self.died:
             return False
         if looks < 8 or looks % 8 == 0 or ("rank" not in self.who and "torch" in sys.modules):
@@ -168,9 +182,16 @@ class Observer:
             self._follow(error if issubclass(type(error), Exception) else None)
         return self.sighted is not None and not self.flying
 
+    def _look_at_stacks(self) -> None:
+        if self.stacks is None:
+            from .stacks import Stacks  # A process that ends at once does not pay for this.
+
+            self.stacks = Stacks(self.stem, self.main_thread, self.task, self.journal)
+        self.stacks.look()
+
     def _notice_caught_exit(self) -> None:
         """An exit was caught if the main thread is still within its script, two looks later."""
-        names = [code.co_name for code, _ in self.stacks.now()]
+        names = [code.co_name for code, _ in watcher.calls(watcher.frames().get(self.main_thread))]
         if self.looks_since_exit is not None and names and names[-1] in _TOP and _LEAVING.isdisjoint(names):
             self.looks_since_exit += 1
             if self.looks_since_exit == 2:
@@ -192,7 +213,8 @@ class Observer:
     def at_exit(self) -> None:
         """This runs after the job's own exit handlers, so nothing is left for an exception's `__str__` to disturb."""
         self.watcher.stop()
-        self.stacks.retract()
+        if self.stacks is not None:
+            guarded(self.stacks.close, quiet=True)
         # pytest sets these variables too, for errors that did not reach the top.
         error, entry = getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)
         if error is not None and entry is not None and entry.tb_frame.f_code.co_name in _TOP:
@@ -244,4 +266,4 @@ def _in_sigterm_handler(frame: FrameType | None) -> bool:
     # Only exact types are asked for their attributes, so that none of the job's code runs.
     handler = _signal.getsignal(_signal.SIGTERM)
     function = handler.__func__ if type(handler).__name__ == "method" else handler
-    return type(function).__name__ == "function" and any(code is function.__code__ for code, _ in stacks.calls(frame))
+    return type(function).__name__ == "function" and any(code is function.__code__ for code, _ in watcher.calls(frame))

@@ -16,7 +16,7 @@ from .guard import block_signals, guarded, reserve, restore_signals
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import FrameType
+    from types import CodeType, FrameType
     from typing import Any
 
 # Seconds between looks. Each takes the GIL from the job, so they are frequent only while it is young.
@@ -45,16 +45,20 @@ class Watcher:
         self._starter.wants = _ReleasedWhenFreed(self._wanted)
         # The thread inherits this mask, so it never takes a signal that the job is waiting for.
         mask = block_signals()
+        begun = _thread.allocate_lock()
+        begun.acquire()
         size = _thread.stack_size(_STACK_BYTES)
         try:
-            _thread.start_new_thread(self._watch, ())
+            _thread.start_new_thread(self._watch, (begun,))
+            begun.acquire(timeout=1)  # Python 3.14's faulthandler gives up at a thread that has not begun to run.
         except RuntimeError:  # The process may not have another thread, and then nobody looks.
             self._running.release()
         finally:
             _thread.stack_size(size)
             restore_signals(mask)
 
-    def _watch(self) -> None:
+    def _watch(self, begun: _thread.LockType) -> None:
+        begun.release()
         try:
             looks, pause = 0, _YOUNG
             while not self._wanted.acquire(timeout=pause):
@@ -111,8 +115,19 @@ def _others_are_still() -> bool:
     return module is None or len(module.list_all()) == 1
 
 
-def frame_of(thread: int) -> FrameType | None:
-    return sys._current_frames().get(thread) if _others_are_still() else None
+def frames() -> dict[int, FrameType]:
+    found = sys._current_frames() if _others_are_still() else {}
+    found.pop(_thread.get_ident(), None)  # With this very frame in it, it would be a cycle that keeps the job's alive.
+    return found
+
+
+def calls(frame: FrameType | None) -> list[tuple[CodeType, int]]:
+    """Return the code and the line of each call, innermost first."""
+    found = []
+    while frame is not None:
+        found.append((frame.f_code, frame.f_lineno))
+        frame = frame.f_back
+    return found
 
 
 def in_flight(thread: int) -> BaseException | None:

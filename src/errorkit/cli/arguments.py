@@ -6,6 +6,7 @@ from .. import __version__
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import NoReturn
 
 _EXPLAIN = """examples:
@@ -15,6 +16,14 @@ _EXPLAIN = """examples:
   errorkit explain evidence/ -o report.html
   errorkit explain evidence/ --field retryable
 
+Exits 0 with a report, whatever it says, and 2 if nothing could be read."""
+_INSPECT = """examples:
+  errorkit inspect /shared/evidence
+  errorkit inspect $(pgrep -o torchrun) -v
+  errorkit inspect 4242 --dir /shared/seen    on each node, and then:
+  errorkit explain /shared/seen
+
+The job goes on. With -v, a pid's processes are paused once, for native frames.
 Exits 0 with a report, whatever it says, and 2 if nothing could be read."""
 _RUN = """examples:
   errorkit run -- torchrun --nproc-per-node 8 train.py
@@ -59,7 +68,7 @@ def parser() -> argparse.ArgumentParser:
         formatter_class=_Formatter,
     )
     top.add_argument("--version", action="version", version=f"errorkit {__version__}")
-    actions = top.add_subparsers(dest="action", metavar="{explain,run}", required=True, prog="errorkit")
+    actions = top.add_subparsers(dest="action", metavar="{explain,inspect,run}", required=True, prog="errorkit")
 
     def action(name: str, purpose: str, epilog: str) -> argparse.ArgumentParser:
         added = actions.add_parser(
@@ -71,6 +80,11 @@ def parser() -> argparse.ArgumentParser:
         added.add_argument("--rules", metavar="FILE", action="append", default=[], help="add the rules in a TOML file")
         return added
 
+    def output_flags(add: "Callable[..., object]") -> None:
+        add("--format", choices=("text", "json", "markdown", "html"), help="the default is by -o's extension, or text")
+        add("--field", metavar="KEY", help="print one value of the JSON report, such as retryable or root_cause.rank")
+        add("-o", "--output", metavar="FILE", help="write to a file")
+
     add = action("explain", "explain a job from its logs, error files or folders", _EXPLAIN).add_argument
     add(
         "paths",
@@ -78,9 +92,12 @@ def parser() -> argparse.ArgumentParser:
         metavar="PATH",
         help="a log, an error file, a folder, a saved report, or - for standard input",
     )
-    add("--format", choices=("text", "json", "markdown", "html"), help="the default is by -o's extension, or text")
-    add("--field", metavar="KEY", help="print one value of the JSON report, such as retryable or root_cause.rank")
-    add("-o", "--output", metavar="FILE", help="write to a file")
+    output_flags(add)
+
+    add = action("inspect", "tell whether a running job is stuck, and who holds it up", _INSPECT).add_argument
+    add("targets", nargs="+", metavar="TARGET", help="a folder of `errorkit run --dir`, or the pid of any job")
+    add("--dir", metavar="DIR", help="save what was seen of pids here; the nodes of a job can share it")
+    output_flags(add)
 
     add = action("run", "run a command, and explain it if it fails", _RUN).add_argument
     add("command", nargs=argparse.REMAINDER, metavar="-- COMMAND")

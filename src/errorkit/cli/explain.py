@@ -1,4 +1,4 @@
-"""`errorkit explain`."""
+"""`errorkit explain` and `errorkit inspect`, which put a report out alike."""
 
 import argparse
 import json
@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from .. import api
+from ..model import Report
 from ..redact import printable
 from ..render import render, terminal
 from ..render.json import data
@@ -24,6 +25,16 @@ def explain(options: argparse.Namespace) -> None:
         raise ValueError(f"{options.output} is part of the evidence, and -o would replace it")
     with _progress(options.paths) as advance:
         report = api.explain_with_progress(options.paths, api.load_rules(options.rules), advance)
+    _put_out(report, options)
+
+
+def inspect(options: argparse.Namespace) -> None:
+    from ..supervise import inspect
+
+    _put_out(inspect.inspect(*options.targets, dir=options.dir, native=options.verbose, rules=options.rules), options)
+
+
+def _put_out(report: Report, options: argparse.Namespace) -> None:
     format = options.format or files.format_of(options.output or "")
     if format == "text" and not (options.output or options.field):
         terminal.show(report, sys.stdout, options.verbose)

@@ -8,11 +8,12 @@ from ..evidence import Account, Evidence, What, Who
 from ..model import Attempt, Report
 from ..rules import Rule
 from ..tree import Tree
-from . import hardware, join, silent
+from . import hangs, hardware, join, silent
 from .decide import Verdict, decide
 from .describe import Describer, fingerprint
 from .interpret import Classifier
 from .links.job import Job
+from .stack_groups import stack_groups
 
 _UNEXPLAINED = Account("supervisor", Who(), What("exit", message="the job failed, and nothing says why"), ended="job")
 
@@ -20,14 +21,18 @@ _UNEXPLAINED = Account("supervisor", Who(), What("exit", message="the job failed
 def diagnose(evidence: Evidence, rules: Sequence[Rule] = ()) -> Report:
     classifier, tree = Classifier(rules), Tree(evidence.processes)
     attempts = tuple(_attempt(name, earlier, classifier) for name, earlier in evidence.earlier[-limits.ATTEMPTS :])
-    (root, roles, confidence, reasons, _), describe = _weigh(evidence, tree, classifier), Describer(tree)
+    ((root, roles, confidence, reasons, _), hang), describe = _weigh(evidence, tree, classifier), Describer(tree)
     groups, left_out = describe.groups(roles, root)
+    shows_stacks = root.meaning.kind == "hang" if root else evidence.state == "running"
+    stacks, more_stacks = stack_groups(hang, describe) if hang and shows_stacks else ((), 0)
 
     notes = list(dict.fromkeys(evidence.notes))
     if len(notes) > limits.NOTES:
         notes[limits.NOTES :] = [f"{len(notes) - limits.NOTES:,} more notes like these were cut."]
     if left_out:
         notes.append(f"{left_out:,} more groups of failures were cut.")
+    if more_stacks:
+        notes.append(f"{more_stacks:,} more groups of stacks were cut.")
     hosts, why = hardware.suspects(root, roles, evidence, attempts) if root else ([], [])
     rule = root.meaning.rule if root else None
     return Report(
@@ -44,21 +49,23 @@ def diagnose(evidence: Evidence, rules: Sequence[Rule] = ()) -> Report:
         attempts=attempts,
         tree=tuple(replace(branch, name=describe.text(branch.name)) for branch in tree.branches()),
         notes=tuple(map(describe.text, notes)),
+        stacks=stacks,
     )
 
 
-def _weigh(evidence: Evidence, tree: Tree, classifier: Classifier) -> Verdict:
+def _weigh(evidence: Evidence, tree: Tree, classifier: Classifier) -> tuple[Verdict, hangs.Hang | None]:
     events = [classifier.event(account) for account in evidence.accounts]
     events += filter(None, [classifier.child_of(each) for each in events if each.meaning.role == "wrapper"])
     verdict = decide(job := Job(join.attribute(join.join(events, classifier), tree, classifier), evidence, tree))
-    unexplained = _UNEXPLAINED if any(evidence.statuses) else None
-    if account := silent.infer(job, verdict.root, verdict.doubted) if verdict.root else unexplained:
+    hang = hangs.find(job)
+    unexplained = _UNEXPLAINED if any(evidence.statuses) else hang.account if hang else None
+    if account := silent.infer(job, verdict.root, verdict.doubted, hang) if verdict.root else unexplained:
         events = join.attribute([*job.events, added := classifier.event(account)], tree, classifier)
         second = decide(Job(events, evidence, tree))
         if second.root is added or added not in events:  # It is the verdict, or has given an error its rank.
             verdict, rank, pid = second, added.who.rank, added.who.pid
             for each in job.stopped + job.stops:  # What was inferred stands for the stop that ended it.
-                if each.what.kind == "hang" or (each.who.pid == pid if rank is None else each.who.rank == rank):
+                if each.what.kind == "hang" or (pid and each.who.pid == pid if rank is None else each.who.rank == rank):
                     verdict.roles.pop(each, None)
     root, roles = verdict.root, verdict.roles
     for each in job.caught:  # Lines that only looked like a fatal message are no error that the job handled.
@@ -66,13 +73,13 @@ def _weigh(evidence: Evidence, tree: Tree, classifier: Classifier) -> Verdict:
             del roles[each]
     if root and root.is_stop:
         roles[stop := classifier.as_stop(root)] = roles.pop(root)
-        return verdict._replace(root=stop)
-    return verdict
+        return verdict._replace(root=stop), hang
+    return verdict, hang
 
 
 def _attempt(name: str, evidence: Evidence, classifier: Classifier) -> Attempt:
     tree = Tree(evidence.processes)
-    root, describe = _weigh(evidence, tree, classifier).root, Describer(tree)
+    root, describe = _weigh(evidence, tree, classifier)[0].root, Describer(tree)
     if root is None:
         return Attempt(describe.text(name), None)
     failure = describe.failure(root, "cause")

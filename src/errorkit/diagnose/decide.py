@@ -3,6 +3,7 @@
 from typing import NamedTuple, get_args
 
 from ..model import Confidence, Role
+from ..rules.rule import MISMATCH
 from .events import Event, Link, Relation, earliest, first
 from .links import HEURISTICS
 from .links.job import Job
@@ -12,6 +13,7 @@ _ROLES: dict[str, Role] = dict(zip(get_args(Relation), ("handled", "stopped", "w
 _PRIORITY = {relation: number for number, relation in enumerate(_ROLES)}  # Among the links of one event.
 _MUCH_OUTPUT = 4  # As `Work` counts it: about 100 plain lines.
 _UNPROVEN = "Nothing else explains the failure, though nothing proves that this ended the job."
+_EITHER_END = "This rank received more than it expected. Either it or the sender has the wrong size."
 _ONLY_A_STATUS = "Only its exit status is in this evidence. The reason is likely in that process's own output."
 
 
@@ -58,6 +60,8 @@ def decide(job: Job) -> Verdict:
     sure = (root.conclusive and _was_fatal(root, job)) or (account.recorded and what.signal == "SIGKILL")
     # A program aborts for a reason, which it is likely to have printed in words that were not recognised.
     sure &= account.recorded or what.signal != "SIGABRT" or bool(what.message or what.chain)
+    if root.meaning.category == MISMATCH and alone:
+        sure, reasons = False, [_EITHER_END]
     return Verdict(root, roles, "high" if alone and sure else "medium", reasons, doubted)
 
 

@@ -72,7 +72,7 @@ class Describer:
             output=tuple(limits.cut(self.text(line), limits.VALUE_CHARS) for line in account.output),
             exception_type=self._optional(meaning.type),
             message=self.text(meaning.message),
-            frames=tuple(map(self._frame, meaning.frames)),
+            frames=tuple(map(self.frame, meaning.frames)),
             role=role,
             summary=self.summary(event),
         )
@@ -84,9 +84,9 @@ class Describer:
 
     def _error(self, error: Error) -> Error:
         error = error._replace(type=self._optional(error.type), message=self.text(error.message))
-        return error._replace(frames=tuple(map(self._frame, error.frames)), notes=tuple(map(self.text, error.notes)))
+        return error._replace(frames=tuple(map(self.frame, error.frames)), notes=tuple(map(self.text, error.notes)))
 
-    def _frame(self, frame: Frame) -> Frame:
+    def frame(self, frame: Frame) -> Frame:
         values = tuple((self.text(name), str(self._value(name, value))) for name, value in frame.locals)
         function, file = self._optional(frame.function), self._optional(frame.file)
         return Frame(function, file, frame.line, self._optional(frame.code, source=True), values)

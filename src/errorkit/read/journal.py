@@ -1,6 +1,5 @@
 """Journals: the events and stack dumps that a process wrote as it ran and died."""
 
-import contextlib
 import os
 import re
 from dataclasses import dataclass, field
@@ -11,12 +10,11 @@ from ..model import Frame
 from .jsonfile import integer
 
 SUFFIX = ".journal"
-STANDSTILL_SUFFIX = ".stack"
 
 _EVENT = re.compile(r"@([a-z]{1,20})\t(.*)")
 _FRAME = re.compile(r'  File "(.*)", line (\d{1,9}|\?+) in (.*)')
 _FATAL = re.compile(r"(?:Fatal Python error|Windows fatal exception): (.*)")
-_OURS = re.compile(r"errorkit[/\\]capture[/\\]")
+OURS = re.compile(r"errorkit[/\\]capture[/\\]")
 _ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5})")  # faulthandler writes ASCII.
 
 Event = dict[str, str]
@@ -31,16 +29,9 @@ class Journal:
     fatal_line: int = 1
     written: float = 0.0  # By the file server's clock.
     stack: tuple[Frame, ...] = ()  # Of the thread that crashed, or else of the main thread when last dumped.
-    standstill: Event = field(default_factory=dict)  # When the stack was seen, if it is only that of a standstill.
 
     def number(self, key: str) -> int | None:
         return integer(self.process.get(key))
-
-    def stack_at(self, time_ns: int | None) -> tuple[Frame, ...]:
-        """Return the stack, unless it is of a standstill that the hook had stopped seeing well before this time."""
-        seen, still_ms = (integer(self.standstill.get(key)) for key in ("time", "still_ms"))
-        stale = time_ns and seen and still_ms and time_ns - seen > 15 * 10**8 + still_ms * 10**6 // 2
-        return () if stale else self.stack
 
     def crash(self) -> Account | None:
         """Return the fatal signal that ended the process, if one did."""
@@ -58,15 +49,6 @@ class Journal:
 
 
 def read_journal(path: str) -> Journal:
-    journal = _read(path)
-    if not journal.stack:
-        with contextlib.suppress(OSError):
-            still = _read(path.removesuffix(SUFFIX) + STANDSTILL_SUFFIX)
-            journal.stack, journal.standstill = still.stack, dict(still.events).get("stack", {})
-    return journal
-
-
-def _read(path: str) -> Journal:
     with open(path, "rb") as file:
         found = os.fstat(file.fileno())
         lines = file.read(min(found.st_size, limits.JSON_BYTES)).decode("utf-8", "replace").splitlines()
@@ -95,7 +77,7 @@ def _read(path: str) -> Journal:
                 crashed = frames
         elif frame := _FRAME.fullmatch(line):
             file_name, function = (_ESCAPE.sub(lambda code: chr(int(code[0][2:], 16)), frame[n]) for n in (1, 3))
-            if not _OURS.search(file_name):
+            if not OURS.search(file_name):
                 frames.append(Frame(function, file_name, integer(frame[2])))
         elif (fatal := _FATAL.match(line)) and journal.fatal is None:
             journal.fatal, journal.fatal_line = fatal[1], number

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from importlib import resources
 
-from ..model import Frame, Group, Report, Role
+from ..model import Frame, Group, Report, Role, StackGroup
 from ..redact import printable
 from . import stacks, wording
 
@@ -45,6 +45,7 @@ def document(report: Report) -> str:
     body = _tag(
         "main",
         _verdict(report),
+        _section("Stacks", map(_stack, report.stacks)),
         _section("Timeline", _timeline(groups)),
         _section("Ranks by host", _hosts(groups)),
         _section("Errors", map(_details, groups)),
@@ -76,6 +77,13 @@ def _frame(row: Frame | str) -> _Markup:
         return _tag("tr", _tag("td", row, colspan="2"), class_="faint")
     place = _tag("td", stacks.place(row, short=True), title=stacks.place(row))
     return _tag("tr", place, _tag("td", row.code or ""), class_="faint" if row.in_library else "")
+
+
+def _stack(row: StackGroup) -> _Markup:
+    state, who = _tag("span", row.state, class_=f"role {row.state}"), _tag("b", wording.members(row).lstrip())
+    summary = _tag("summary", state, who, f" {wording.doing(row)} ", _tag("code", stacks.brief(row.frames)))
+    indent = f"margin-left:{1.5 * min(max(row.depth, 0), 10)}rem"
+    return _tag("details", summary, _pre(stacks.listed(row.frames) or ["No Python stack."]), style=indent)
 
 
 def _timeline(groups: tuple[Group, ...]) -> Iterable[_Markup]:

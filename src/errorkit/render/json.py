@@ -5,12 +5,12 @@ from typing import Any
 
 import orjson
 
-from ..model import SCHEMA, Attempt, Branch, Error, Failure, Frame, Group, Report
+from ..model import SCHEMA, Attempt, Branch, Error, Failure, Frame, Group, Report, StackGroup
 
 # These are released, so a field of the model reaches the JSON only by being listed here.
 _KEYS: dict[type, str] = {
     Report: "failed state root_cause confidence reasons groups advice retryable suspect_hosts fingerprint attempts "
-    "tree notes",
+    "tree notes stacks",
     Failure: "summary kind exception_type message chain rank local_rank host pid time_ns source thread path context "
     "gpu exit_code signal logged_at output frames role ranks",
     Error: "type message frames link explicit notes",
@@ -18,6 +18,7 @@ _KEYS: dict[type, str] = {
     Group: "summary role count ranks hosts example label last_time_ns",
     Attempt: "name summary rank host fingerprint",
     Branch: "depth name count ranks outcome",
+    StackGroup: "depth name count ranks state doing seconds frames",
 }
 
 

@@ -8,8 +8,9 @@ from ..model import Group, Report
 from . import stacks, wording
 
 _ROWS = 10
+_STACKS = 30
 _TRACEBACK_LINES = 120
-_LITERAL_FACTS = ("Seen", "Note", "Then", "Path", "GPU", "Context", "Suspect", "Source")
+_LITERAL_FACTS = ("Seen", "Note", "Then", "Ended", "Path", "GPU", "Context", "Suspect", "Source")
 
 
 def _prose(text: str) -> str:
@@ -51,6 +52,9 @@ def document(report: Report) -> str:
     for label, text in wording.facts(report):
         lines.append(f"- **{label}:** {_code(cut(text, 1000)) if label in _LITERAL_FACTS else _prose(text)}")
     lines.append("")
+    if report.stacks:
+        more = [f"... and {len(report.stacks) - _STACKS:,} more"] if report.stacks[_STACKS:] else []
+        lines += ["**Stacks**", "", *_block([*stacks.table(report.stacks[:_STACKS]), *more])]
     if root is not None and root.output:
         lines += ["**Last output**", "", *_block(map(wording.one_line, root.output))]
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from ..model import Error, Failure, Frame
+from ..model import Error, Failure, Frame, StackGroup, own_frame
 from ..redact import printable
-from .wording import one_line, plural
+from .wording import doing, members, one_line, plural
 
 _LINKS = {"cause": "That led to:", "context": "While it was being handled:", "quote": "It was passed on as:"}
 
@@ -31,16 +31,34 @@ def folded(frames: Sequence[Frame], most: int) -> list[Frame | str]:
     return rows
 
 
+def brief(frames: tuple[Frame, ...]) -> str:
+    """Return the innermost line of the job's own."""
+    frame = own_frame(frames) or next((each for each in reversed(frames) if each.file), None)
+    return place(frame, short=True) if frame else ""
+
+
+def table(rows: Sequence[StackGroup]) -> list[str]:
+    cells = [(members(row), doing(row), brief(row.frames)) for row in rows]
+    first, second = (max((len(each[column]) for each in cells), default=0) for column in (0, 1))
+    return [f"{who:{first}}  {what:{second}}  {where}".rstrip() for who, what, where in cells]
+
+
+def listed(frames: Sequence[Frame]) -> list[str]:
+    lines = []
+    for frame in frames:
+        lines.append(f"  {place(frame)}")
+        lines += [f"    {one_line(frame.code)}"] if frame.code else []
+        lines += [f"      {one_line(name)} = {one_line(value)}" for name, value in frame.locals]
+    return lines
+
+
 def traceback(failure: Failure) -> list[str]:
     """Return a failure in full: each error of its chain, with all its frames."""
     lines: list[str] = []
     for error in failure.chain or (Error(None, failure.summary, failure.frames),):
         if error.link and lines:
             lines.append(_LINKS[error.link])
-        for frame in error.frames:
-            lines.append(f"  {place(frame)}")
-            lines += [f"    {one_line(frame.code)}"] if frame.code else []
-            lines += [f"      {one_line(name)} = {one_line(value)}" for name, value in frame.locals]
+        lines += listed(error.frames)
         message = error.message
         if error.link == "quote":  # What it quotes has just been shown.
             message = re.split(r"Original Traceback|Traceback \(most", message, maxsplit=1)[0]

@@ -21,16 +21,17 @@ class _Detail(NamedTuple):
     rows: int  # Of each section.
     fact_lines: int
     summary_lines: int
+    stacks: int
 
 
-_EVERYTHING = _Detail(*[10**6] * 5)
+_EVERYTHING = _Detail(*[10**6] * 6)
 # Each shows less than the one before, and the first that fits the screen is used.
 _DETAILS = (
-    _Detail(6, 3, 4, 4, 6),
-    _Detail(4, 2, 3, 3, 6),
-    _Detail(3, 0, 2, 3, 4),
-    _Detail(2, 0, 1, 2, 3),
-    _Detail(1, 0, 1, 1, 2),
+    _Detail(6, 3, 4, 4, 6, 16),
+    _Detail(4, 2, 3, 3, 6, 8),
+    _Detail(3, 0, 2, 3, 4, 6),
+    _Detail(2, 0, 1, 2, 3, 4),
+    _Detail(1, 0, 1, 1, 2, 3),
 )
 
 
@@ -68,6 +69,9 @@ def _lines(report: Report, width: int, detail: _Detail) -> Iterator[Line]:
         yield []
     yield from _facts(report, width - _LABEL - 2, detail)
 
+    busy = [row for row in report.stacks if row.state != "idle" or detail is _EVERYTHING]
+    if report.root_cause is None or sum(row.count for row in busy) > 1:
+        yield from _section("Stacks", stacks.table(busy[: detail.stacks]), len(report.stacks), width)
     for heading, groups in wording.others(report).items():
         if heading != "Restated by" or detail is _EVERYTHING:
             yield from _section(heading, list(_groups(groups[: detail.rows])), len(groups), width)
@@ -126,6 +130,11 @@ def _in_full(report: Report) -> Iterator[Line]:
         source = wording.one_line(group.example.source or "")
         yield [(f"{group.role.capitalize()}: {wording.crowd(group)}", "heading"), (f"  {source}", "faint")]
         yield from ([(f"  {line}", "")] for line in stacks.traceback(group.example))
+    for row in report.stacks:
+        if row.frames:
+            yield []
+            yield [(f"Stack: {wording.members(row).lstrip()}", "heading"), (f"  {wording.doing(row)}", "faint")]
+            yield from ([(line, "")] for line in stacks.listed(row.frames))
     if report.tree:
         yield []
         yield [("Processes", "heading")]

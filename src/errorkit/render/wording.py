@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import pairwise
 
-from ..model import Attempt, Branch, Failure, Group, Report, Role, headline
+from ..model import Attempt, Branch, Failure, Group, Report, Role, StackGroup, duration, headline
 from ..redact import printable
 
 HEADINGS: dict[Role, str] = {
@@ -110,6 +110,7 @@ def facts(report: Report) -> Iterator[tuple[str, str]]:
         "Note": " ".join(note for error in root.chain if error.type == root.exception_type for note in error.notes),
         "Then": " ".join(f"{error.type}: {headline(error.message)}" for error in masking if error.link == "context"),
         "Path": " > ".join([*root.path, *thread]) if len(root.path) > 1 or thread else "",
+        "Ended": stop.summary if (stop := _ending(report)) else "",
         "GPU": root.gpu or "",
         "Context": ", ".join(f"{name}={value}" for name, value in (root.context or {}).items()),
         "Why": why,
@@ -118,6 +119,24 @@ def facts(report: Report) -> Iterator[tuple[str, str]]:
         "Source": root.source or "",
     }
     yield from ((label, one_line(text)) for label, text in lines.items() if text.strip())
+
+
+def _ending(report: Report) -> Group | None:
+    """Return the stop that ended a hang. A time limit says most, and then a supervisor."""
+    hung = report.root_cause is not None and report.root_cause.kind == "hang"
+    stops = [each for each in report.groups if hung and each.example.kind in ("timeout", "cancelled")]
+    return max(stops, key=lambda each: (each.example.kind == "timeout", each.example.pid is None), default=None)
+
+
+def members(row: StackGroup) -> str:
+    """Say whose stack this is."""
+    if row.ranks and not row.depth:
+        return f"rank {row.ranks[0]}" if row.count == 1 else f"{plural(row.count, 'rank')} ({ranges(row.ranks, 3)})"
+    return "  " * min(max(row.depth, 0), 10) + one_line(row.name if row.count == 1 else f"{row.count:,} x {row.name}")
+
+
+def doing(row: StackGroup) -> str:
+    return one_line(row.doing) + (f", {duration(row.seconds)}" if row.seconds else "")
 
 
 def attempt(earlier: Attempt) -> str:
@@ -135,5 +154,6 @@ def others(report: Report) -> dict[str, list[Group]]:
     """Return the groups other than the root cause's, under their headings."""
     sections: dict[str, list[Group]] = {heading: [] for heading in HEADINGS.values()}
     for group in report.groups[1 if report.root_cause else 0 :]:
-        sections[HEADINGS[group.role]].append(group)
+        if not (report.stacks and group.role == "stopped"):  # The stacks say more about those.
+            sections[HEADINGS[group.role]].append(group)
     return {heading: groups for heading, groups in sections.items() if groups}

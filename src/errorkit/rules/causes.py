@@ -1,6 +1,6 @@
 """Errors that go wrong by themselves."""
 
-from .rule import BUG, HARDWARE, MISSING, Rule
+from .rule import BUG, HARDWARE, MISMATCH, MISSING, Rule
 
 # Those for which NVIDIA's catalogue asks for a reset or a repair, less 109, which applications cause too.
 HARDWARE_XIDS = "46|48|54|62|64|74|79|95|110|119|120|136|140|143|155|156|158"
@@ -54,6 +54,14 @@ CAUSES = (
         "suspect that GPU.",
         example="HW Exception by GPU node-2 (Agent handle: 0x55d0) reason :GPU Hang",
         near_miss="Hang: no output from the GPU ranks",
+    ),
+    Rule(
+        name="gloo-size",
+        pattern=r"op\.preamble\.length <= op\.nbytes",
+        category=MISMATCH,
+        advice="All ranks must make the same collective calls, in one order, and with the same sizes.",
+        example="gloo::EnforceNotMet: [enforce fail at pair.cc:456] op.preamble.length <= op.nbytes. 64 vs 8",
+        near_miss="gloo::EnforceNotMet: [enforce fail at pair.cc:456] op.preamble.opcode is unknown",
     ),
     Rule(
         name="rocm-error",

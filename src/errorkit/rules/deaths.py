@@ -78,9 +78,16 @@ DEATHS = (
         near_miss="KeyError: 'node'",
     ),
     Rule(
+        name="out-of-step",
+        pattern=r"^Collective mismatch:|^Hang: (?:no output for [^,]*, )?waiting (?:for peers|at exit)",
+        advice="All ranks must make the same collective calls, in one order, and with the same sizes.",
+        example="Hang: waiting for peers for 20 s in save (train.py:9); it is in barrier, while 3 others are in step",
+        near_miss="Hang: stuck for 20 s in load (train.py:4), while 3 others wait in all_reduce",
+    ),
+    Rule(
         name="hang",
         pattern=r"^Hang:",
-        advice="See what that process is waiting for. All ranks must make the same collective calls, in one order.",
+        advice="See what that line waits for. A timeout there would make the hang an error.",
         example="Hang: no output for 600 s",
         near_miss="Killed by SIGHUP (hangup)",
     ),

@@ -4,7 +4,7 @@ from .rule import COLLECTIVE, CONNECTION, PEER, WAIT, Rule
 
 WORK_COUNT, STUCK_WATCHDOG = "nccl-work-count", "nccl-stuck-watchdog"  # These two can name a rank.
 _PEER = "Look for an error or a kill on the other ranks and nodes, at this time or just before."
-_LATE = "Find the rank that did not reach the collective. `errorkit run --hang-timeout` shows where each one is."
+_LATE = "Find the rank that did not reach the collective. Under `errorkit run`, the report names it."
 
 FALLOUT = (
     Rule(

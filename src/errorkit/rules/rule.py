@@ -22,6 +22,7 @@ class Rule:
 
 # The categories that ranking acts on. Others only describe.
 PEER = "peer"  # Another process of the job is gone.
+MISMATCH = "mismatch"  # Of collectives. The rank that reports it need not be the one that is wrong.
 COLLECTIVE = "collective"  # Another process of the job did not arrive in time.
 # What was at the other end of these two may or may not be part of the job.
 CONNECTION = "connection"  # It hung up, or could not be reached.

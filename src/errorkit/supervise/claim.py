@@ -7,7 +7,6 @@ import re
 
 from .. import identity
 from ..capture.guard import guarded
-from .job import Job
 
 
 def _safe(name: str) -> str:
@@ -20,12 +19,12 @@ def list_runs(root: str) -> list[tuple[int, str]]:
     return sorted((int(found[1]), found[2]) for found in matches if found)
 
 
-def claim(root: str, job: Job) -> str:
+def claim(root: str, name: str | None, slot: int | str | None) -> str:
     """Make this supervisor's folder. A run that already has its slot is an earlier one of the same name."""
     os.makedirs(root, 0o700, exist_ok=True)
     unique = f"{_safe(identity.host())}-{os.getpid()}"
-    name, slot = _safe(job.shared_name() or f"{unique}-{os.urandom(2).hex()}"), job.slot()
-    node = unique if slot is None else f"node-{slot}"
+    name = _safe(name or f"{unique}-{os.urandom(2).hex()}")
+    node = unique if slot is None else _safe(f"node-{slot}")
     runs = list_runs(root)
     again = [int(each.rpartition("~")[2]) for _, each in runs if re.fullmatch(rf"{re.escape(name)}~\d+", each)]
     generation = max(again, default=1)

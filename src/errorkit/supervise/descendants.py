@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import psutil
 
 _PIDFDS = 256
+_FAILED_ROWS = 16
 _SPARE_DESCRIPTORS = 16  # Finding and stopping processes needs some too.
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT, _EXIT_OFFSET = 0xC040FF0B, 8, 60  # From linux/pidfd.h, Linux 6.15.
 _PR_SET_CHILD_SUBREAPER = 36
@@ -58,6 +59,13 @@ class Descendants:
         """Return a copy of the rows, which the heartbeat's thread can write while sampling goes on."""
         return [dict(row) for row in self.rows.values()]
 
+    def living(self) -> list[dict[str, Any]]:
+        """Return the rows that a heartbeat carries: the commands, what is alive, and the last to have failed."""
+        failed = [pid for pid, row in self.rows.items() if row.get("exit_code")][-_FAILED_ROWS:]
+        return [
+            dict(row) for pid, row in self.rows.items() if pid in self.alive or "parent" not in row or pid in failed
+        ]
+
     def sample(self) -> None:
         import psutil
 
@@ -87,7 +95,7 @@ class Descendants:
                 return False
             row = self.rows.get(pid)
             if row is None or "ended_ns" in row:  # It is new, or has the pid of one that ended.
-                row = self.rows[pid] = {"pid": pid, "parent": process.ppid(), "started_ns": _started_ns(process)}
+                row = self.rows[pid] = {"pid": pid, "parent": process.ppid(), "started_ns": started_ns(process)}
             if "parent" in row:
                 row["name"] = process.name()
             if self._names.get(pid) != process.name():  # It is new, or has become another program.
@@ -142,19 +150,23 @@ class Descendants:
             self.rows[pid]["killed"] = number == 9
 
 
+def is_python(process: psutil.Process) -> bool:
+    return bool(re.fullmatch(r"(?:python|pypy)[\d.]*t?(?:\.exe)?", os.path.basename(process.exe())))
+
+
 def _is_our_python(process: psutil.Process, folder: str | None) -> bool:
     """Tell whether this is an interpreter that should have a journal here, and not one of a nested supervisor's."""
     import psutil
 
     try:
-        if not re.fullmatch(r"(?:python|pypy)[\d.]*t?(?:\.exe)?", os.path.basename(process.exe())):
+        if not is_python(process):
             return False
         return process.environ().get(identity.NODE_FOLDER, folder) == folder and WITNESS not in process.cmdline()
     except psutil.Error:
         return False
 
 
-def _started_ns(process: psutil.Process) -> int:
+def started_ns(process: psutil.Process) -> int:
     """psutil adds a boot time in whole seconds, which is too coarse to say which of two steps came first."""
     if sys.platform != "linux":
         return int(process.create_time() * 1e9)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 PROGRESS = "progress"
+INSPECT = "inspect-wanted"  # It grows by a byte for each request.
 _BLOCK, _RECORD_BLOCKS = 4096, 32
 
 
@@ -30,13 +31,13 @@ class NodeFolder:
         if job.folder is not None:
             try:
                 self.root = os.path.abspath(job.folder)
-                self.path = claim(self.root, job)
+                self.path = claim(self.root, job.shared_name(), job.slot())
             except OSError as error:
                 self.temporary = True
                 say(f"cannot use {job.folder} ({error.strerror}), so the evidence goes to a temporary folder")
         if self.temporary:
             self.root = temporary_root()
-            self.path = claim(self.root, job)
+            self.path = claim(self.root, job.shared_name(), job.slot())
         self.run = os.path.dirname(self.path)
         nodes, place = job.supervisors(), identity.place(os.environ)
         self.shared = not self.temporary and (nodes > 1 or job.shared_name() is not None)
@@ -48,12 +49,14 @@ class NodeFolder:
             "nodes": nodes,
             "launcher": "torchrun" if job.nprocs else place.get("launcher"),
             "world_size": job.nprocs,
+            "inspected": 0,
             "beat": 0,
             "beat_seconds": self.interval,
         }
         self._lock = threading.Lock()
         self._ended = threading.Event()
         guarded(self.write, PROGRESS, b"", quiet=True)
+        guarded(self.write, INSPECT, b"", quiet=True)
         guarded(self.update, quiet=True)
 
     def write(self, name: str, data: bytes, folder: str | None = None) -> None:
@@ -123,6 +126,14 @@ class NodeFolder:
         number, _, own = os.path.basename(self.run).partition("-")
         runs = [(each, name) for each, name in list_runs(self.root) if each < int(number) or name == own]
         return [os.path.join(self.root, f"{each:04}-{name}") for each, name in runs]
+
+    def inspections(self) -> int:
+        """Count the requests of `errorkit inspect`. On NFS only opening a file shows that it has grown."""
+        try:
+            with open(os.path.join(self.path, INSPECT), "rb") as file:
+                return file.seek(0, os.SEEK_END)
+        except OSError:
+            return 0
 
     def all_have_begun(self) -> bool:
         nodes: int = self.record["nodes"]

@@ -18,6 +18,7 @@ from .job import Job
 from .lifeline import Lifeline
 from .relay import Relay
 from .signals import Signals, parent_is_a_shell, raise_now, stop_meant_by
+from .stacks import Onlooker
 from .suspension import Suspension
 
 TYPE_CHECKING = False
@@ -31,6 +32,7 @@ _SETTLE = 0.25  # After a rank fails, for the others to write down what they wer
 _STALLED = 2.0  # How long a reader may take nothing, once the job has been stopped.
 _UNKILLABLE = 30  # Seconds after SIGKILL. A process that is stuck in a driver may never go.
 _SAMPLING_SHARE = 1 / 400  # Of one core, once start-up is over.
+_WATCHED_AFTER = 0.2  # The pause between looks after a second. A shorter job cannot hang.
 _STALE_STOP_NS = 3600 * 10**9  # A job that ran on for this long had shrugged the signal off.
 
 
@@ -44,6 +46,7 @@ class Supervisor:
         self.folder = guarded(NodeFolder, job)
         self.relay = Relay()
         self.descendants = Descendants(self._helpers, self.folder.path if self.folder else None)
+        self._onlooker = self.folder and Onlooker(self.folder.path, self.descendants)
         self._signals.on_resize = self.relay.resize
         self.commands: list[subprocess.Popen[bytes]] = []
         self.cancelled = False  # Any thread may set this, to have the job stopped.
@@ -144,6 +147,7 @@ class Supervisor:
         if self.folder is not None:
             self.folder.record["processes"] = self.descendants.table()
             self.folder.start_beating()
+            self._after(1, self._answer_inspections)
         if job.timeout:
             self._after(job.timeout, self._time_is_up)
         if job.hang_timeout:
@@ -177,6 +181,8 @@ class Supervisor:
                 if not broadcast or (sys.platform != "win32" and os.getpgid(command.pid) != os.getpgrp()):
                     guarded(os.kill, command.pid, number, quiet=True)  # Not yet reaped, so the pid is still its own.
             if stop := stop_meant_by(number):
+                if self._stop is None and self._pause >= 1:  # SIGKILL may follow before the job has ended.
+                    self._after(1, self._publish)
                 self._note_stop(*stop, signal.Signals(number).name, arrived)
 
     def _reap(self) -> None:
@@ -221,6 +227,9 @@ class Supervisor:
         self._after(max(self._pause, 1.0), self._sample)  # In case this fails.
         began = time.thread_time()
         self.descendants.sample()
+        if self.folder and self._onlooker and self._pause >= _WATCHED_AFTER and not self._stopping:
+            self._onlooker.look()
+            self.folder.record["processes"] = self.descendants.living()
         if self._pause >= 1 and self.folder is not None:
             guarded(self.folder.prune, set(self.descendants.alive), quiet=True)
         # Most jobs that fail do so early, so the first looks are close together.
@@ -236,11 +245,29 @@ class Supervisor:
         self._take_stacks()
 
     def _take_stacks(self) -> None:
-        if self.folder is not None:
-            from .stacks import take_stacks
-
+        if self._onlooker:
             self.descendants.sample()
-            take_stacks(self.folder.path, self.descendants.alive)
+            self._onlooker.take_stacks()
+
+    def _answer_inspections(self) -> None:
+        assert self.folder is not None
+        self._after(1, self._answer_inspections)
+        if (wanted := self.folder.inspections()) > self.folder.record["inspected"]:
+            self._take_stacks()
+            self._publish(inspected=wanted)
+
+    def _publish(self, **more: object) -> None:
+        """Add to the folder what a report needs, while the job still runs."""
+        if self.folder is not None:
+            from .evidence import gather
+
+            output, fields = gather(self.folder.path, self.relay.tail)
+            self.folder.record.update(processes=self.descendants.table(), **fields, **more)
+            try:
+                self.folder.write("output.log", output)
+                self.folder.update()
+            except OSError:  # The disk is full, which is for the job to find out.
+                pass
 
     def _hung(self) -> None:
         if self.job.on_hang == "stop":
@@ -248,12 +275,8 @@ class Supervisor:
             return
         self._stop = None
         if self.folder is not None:
-            from .evidence import gather
-
             try:
-                output, fields = gather(self.folder.path, self.relay.tail)
-                self.folder.write("output.log", output)
-                self.folder.update(processes=self.descendants.table(), **fields)
+                self._publish()
                 self._report_hang(self.folder)
             finally:
                 self.folder.update(stop=None)

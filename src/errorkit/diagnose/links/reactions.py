@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from ...evidence import PROMPTLY_NS
-from ...rules.rule import BUG, CHILD, COLLECTIVE, MISSING, PEER
+from ...rules.rule import BUG, CHILD, COLLECTIVE, MISMATCH, MISSING, PEER
 from ..events import Event, Link, Relation, earliest
 from ..join import deaths_and_reasons
 from .job import QUOTED_CHARS, Job, few
@@ -65,6 +65,14 @@ def about_a_child(job: Job) -> Iterator[Link]:
             yield Link(each, "restates", "guessed", "An error about a child was taken to restate it.", below)
 
 
+def mismatched(job: Job) -> Iterator[Link]:
+    """An abort over a message's size comes of the rank that the flight recorder shows to be out of step."""
+    odd = [each for each in job.errors if each.account.inferred]
+    for each in job.errors if odd else ():
+        if each.meaning.category == MISMATCH:
+            yield Link(each, "reacts_to", "stated", _A_REACTION, odd)
+
+
 def already_failing(job: Job) -> Iterator[Link]:
     """What a process raises once it is dying, or has lost its peers, comes of that."""
     ranks, processes = {each.who.rank for each in job.errors}, defaultdict(list)
@@ -121,4 +129,13 @@ def exit_code_only(job: Job) -> Iterator[Link]:
             yield Link(each, "restates", "stated", _ONLY_A_STATUS)
 
 
-HEURISTICS = by_rule, same_death, quotes_another, about_a_child, already_failing, crowd_after_a_death, exit_code_only
+HEURISTICS = (
+    by_rule,
+    same_death,
+    quotes_another,
+    about_a_child,
+    mismatched,
+    already_failing,
+    crowd_after_a_death,
+    exit_code_only,
+)

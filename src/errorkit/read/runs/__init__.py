@@ -80,7 +80,9 @@ def _lost(nodes: list[Node]) -> set[Node]:
     which one file server dated, and if that does not settle it, the heartbeat is watched.
     """
     newest = max(node.written for node in nodes)
-    unended = {node: node.record.get("beat") for node in nodes if node.exit_code is None}
+    unended = {
+        node: node.record.get("beat") for node in nodes if node.exit_code is None and not node.record.get("snapshot")
+    }
     interval = min(60, max([1, *(integer(node.record.get("beat_seconds")) or 1 for node in unended)]))
     lost = {node for node in unended if newest - node.written > _SURELY_LOST_BEATS * interval}
     silent = unended.keys() - lost

@@ -3,10 +3,11 @@
 import os
 from typing import Any
 
-from ...evidence import STOP_KINDS, Account
+from ...evidence import STOP_KINDS, Account, Sample
 from .. import errorfile, jsonfile
 from ..journal import SUFFIX, Journal, read_journal
 from ..jsonfile import integer, text
+from ..samples import SUFFIXES, read_samples
 
 RECORD = "node.json"
 
@@ -45,13 +46,14 @@ class Node:
 
 
 class ProcessFiles:
-    """The journals, error files and contexts in a node's folder. Those that are unreadable go to `problems`."""
+    """The journals, samples, error files and contexts in a node's folder. Unreadable ones go to `problems`."""
 
     def __init__(self, node: Node, problems: list[str]) -> None:
         self.journals: dict[int, Journal] = {}
         self.records: list[tuple[Account, dict[str, Any]]] = []  # Each with how the hook came by it.
         self.contexts: dict[int | None, dict[str, object] | None] = {}
-        self._sources = node.part("sources")
+        self.samples: dict[int | None, dict[str, list[Sample]]] = {}  # By pid, and then by suffix.
+        self._sources, self._loops = node.part("sources"), node.part("loops")
         # The pid and the start time are in each name, so a process that reused a pid comes after the first.
         for entry in sorted(os.scandir(node.folder), key=lambda entry: entry.name):
             try:
@@ -67,6 +69,9 @@ class ProcessFiles:
             code = self._sources.get
             journal.stack = tuple(each._replace(code=text(code(f"{each.file}:{each.line}"))) for each in journal.stack)
             self.journals[pid] = journal
+        elif name.endswith(SUFFIXES):
+            samples = read_samples(read_journal(path), self._sources, self._loops)
+            self.samples.setdefault(integer(name.partition("-")[0]), {})[name.rpartition(".")[2]] = samples
         elif name.endswith(".context"):
             self.contexts[integer(name.partition("-")[0])] = errorfile.values(jsonfile.load(path))
         elif name.endswith(".json") and errorfile.is_error_file(data := jsonfile.load(path)):

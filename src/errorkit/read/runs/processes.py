@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from ... import limits
-from ...evidence import Process
+from ...evidence import Process, Sample
 from ..journal import Event, Journal
 from ..jsonfile import integer, text
+from ..samples import collective
 from .node import Node, ProcessFiles
 
 _START_UP_NS = 2 * 10**9
@@ -23,7 +24,9 @@ class Table:
         self.shut_down: set[int | None] = set()  # Those whose interpreter began to shut down.
         self.obeyed: set[int | None] = set()  # Those that called exit from their handler of a stop signal.
         self.pythons: list[int] = []  # Interpreters that ran for long enough to have loaded the hook.
-        self._blank = Process(node.host, 0, None, "process", source=f"{node.path}:1")
+        self._blank = Process(
+            node.host, 0, None, "process", source=f"{node.path}:1", seen_ns=integer(node.record.get("time_ns"))
+        )
 
         # The better informed witnesses come last.
         journals = files.journals
@@ -41,6 +44,8 @@ class Table:
             self._add_event(witness, name, event)
         for pid, journal in journals.items():
             self._add_journal(pid, journal, files.contexts.get(pid))
+        for pid in files.samples.keys() & self.processes.keys():
+            self._add_samples(self.processes[pid or 0], files.samples[pid])
         self._settle_ranks()
         self._date_crashes(node, journals)
 
@@ -105,9 +110,7 @@ class Table:
         return next((each.pid for each in same), -len(self.processes) - 2)
 
     def _add_journal(self, pid: int, journal: Journal, context: object) -> None:
-        who, known = journal.process, self.processes.get(pid, self._blank)
-        # A memory kill comes when a process has just begun to do something, and not where it last stood still.
-        sudden = journal.standstill and known.exit_code == -9 and pid not in self.signalled
+        who = journal.process
         self.update(
             pid,
             parent=journal.number("parent"),
@@ -116,10 +119,23 @@ class Table:
             started_ns=journal.number("time"),
             arguments=who.get("arguments"),
             worker="worker" in who,
-            stack=() if sudden else journal.stack_at(self.signalled.get(pid) or known.ended_ns),
+            stack=journal.stack,
+            collectives=tuple(collective(event) for name, event in journal.events if name == "collective"),
+            exiting=pid in self.shut_down,
             context=context,
             source=f"{journal.path}:1",
         )
+
+    def _add_samples(self, process: Process, found: dict[str, list[Sample]]) -> None:
+        process = process._replace(samples=(*found.get("outside", ()), *found.get("stack", ())))
+        signalled = self.signalled.get(process.pid)
+        sample = process.sample_at(signalled - 10**9 if signalled else process.ended_ns or process.seen_ns or 0)
+        calls = sample.threads[0].calls if sample else []
+        # A memory kill comes when a process has just begun to do something, and not where it last stood still.
+        sudden = process.exit_code == -9 and not signalled
+        if calls and calls[-1].arrived and not (process.stack or sudden):
+            process = process._replace(stack=tuple(each.frame for each in calls))
+        self.processes[process.pid] = process
 
     def _date_crashes(self, node: Node, journals: dict[int, Journal]) -> None:
         """If nobody saw a process crash, its journal's date tells when, once that is put on the node's clock."""
