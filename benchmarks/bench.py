@@ -22,6 +22,7 @@ from torch.distributed.elastic.multiprocessing import errors as pytorch
 
 import errorkit
 from errorkit.read.logs.catalogue import catalogue
+from errorkit.read.paths import read_paths
 
 PYTHON = sys.executable
 ERRORKIT = str(Path(PYTHON).with_name("errorkit"))
@@ -130,6 +131,25 @@ def cpu_ns(supervisor):
     return own, total
 
 
+def hangs():
+    stuck = Path(__file__).parent.parent / "examples/stuck.py"
+    job = subprocess.Popen(
+        [ERRORKIT, "run", "-n", "8", "--dir", "live", "--", PYTHON, stuck], stderr=subprocess.DEVNULL
+    )
+    time.sleep(6)
+    for name, target in (("a folder", ["live"]), ("a pid", [str(job.pid), "--dir", "seen"])):
+        ask = command(ERRORKIT, "inspect", *target, "--field", "root_cause.rank")
+        assert ask().stdout == b"2\n"
+        row(f"inspect of 8 ranks, by {name}", best(3, ask)[0], 5, " s")
+    job.terminate()
+    job.wait()
+
+    workloads.hung_folder("hung", 16384)
+    floor, ours = best(3, lambda: read_paths(["hung"], (), lambda size: None), lambda: str(errorkit.explain("hung")))
+    assert errorkit.explain("hung").root_cause.rank == 777
+    row("16,384 stacks: explain / reading them", ours / floor, 3)
+
+
 def big_log():
     workloads.training_log("big.log", 10**9)
     floor, ours = best(
@@ -225,6 +245,6 @@ if __name__ == "__main__":
     gc.freeze()  # Or each collection would also walk PyTorch's modules, which only the benchmark needs.
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        for benchmark in (imports, recording, start_up, cpu_share, big_log, crowd, error_files, many_ranks):
+        for benchmark in (imports, recording, start_up, cpu_share, hangs, big_log, crowd, error_files, many_ranks):
             if benchmark.__name__ in (sys.argv[1:] or [benchmark.__name__]):
                 benchmark()

@@ -33,15 +33,16 @@ def spin(until):
     while not until(): down(400)
 for _ in range(2): threading.Thread(target=spin, args=[bool], daemon=True).start()
 """
-# Each rank speaks once a second, and each silence between has its stack taken.
+# Each silence has the stacks taken. A rank speaks once its hook has had the time to answer.
 SAMPLED = f"""{BUSY}
-import glob, os
-(journal,) = glob.glob(f"{{os.environ['ERRORKIT_NODE_FOLDER']}}/{{os.getpid()}}-*.journal")
-while (count := open(journal).read().count("@stack")) < 250:
-    second = int(time.time())
-    spin(lambda: int(time.time()) > second)
-    print(flush=True)
-print("sampled " * count)
+import os
+request = os.path.join(os.environ["ERRORKIT_NODE_FOLDER"], "stacks-wanted")
+for _ in range(250):
+    asked = os.path.getsize(request) if os.path.exists(request) else 0
+    spin(lambda: os.path.exists(request) and os.path.getsize(request) > asked)
+    until = time.time() + 0.4
+    spin(lambda: time.time() > until)
+    print("sampled", flush=True)
 """
 TERMINATED = f"""
 import subprocess, sys, time

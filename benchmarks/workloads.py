@@ -106,3 +106,26 @@ def run_folder(folder, ranks):
         (node / f"{pid}-1.json").write_text(text)
         who = f"pid={pid}\tparent={10**6}\thost={host}\trank={rank}\tlauncher=torchrun\tname=train.py\targuments=1"
         (node / f"{pid}-1.journal").write_text(f"@process\t{who}\ttime=1\n@exit\tcode=1\ttime={2 * 10**18}\n")
+
+
+def hung_folder(folder, ranks):
+    """Rank 777 is stuck, and the others wait for it, 20 calls deep."""
+    stop = 18 * 10**17
+    for rank in range(ranks):
+        node, pid, since = Path(folder, "0001-job", f"node-{rank // 8}"), rank + 2, stop - 600 * 10**9 + rank
+        if rank % 8 == 0:
+            node.mkdir(parents=True)
+            record = {"errorkit_node": 1, "host": node.name, "exit_code": 143, "time_ns": stop}
+            record["stop"] = {"kind": "cancelled", "message": "told to stop", "time_ns": stop}
+            (node / "node.json").write_text(json.dumps(record))
+        last = "/app/data.py" if rank == 777 else "/env/site-packages/torch/distributed/distributed_c10d.py"
+        calls = "".join(
+            f"@call\tfile={file}\tfunction=f{n}\tline={n + 1}\tentered={since}\tarrived={since}\n"
+            for n, file in enumerate(["/app/train.py"] * 19 + [last])
+        )
+        (node / f"{pid}-1.stack").write_text(
+            f"@sample\ttime={stop}\tprogress={since}\n@thread\tasleep={since}\n{calls}"
+        )
+        (node / f"{pid}-1.journal").write_text(
+            f"@process\tpid={pid}\trank={rank}\tname=train.py\targuments=1\ttime=1\n"
+        )
