@@ -203,3 +203,25 @@ def test_a_damaged_file_of_stacks_is_read_as_far_as_it_goes():
     for size in range(os.path.getsize(path), -1, -7):
         os.truncate(path, size)
         assert errorkit.explain("run").root_cause.rank in (1, None)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "verdict"),
+    [
+        ({0: 4, 2: 64}, (2, "high")),
+        ({0: 64, 2: 64, 3: 4}, (3, "high")),
+        ({0: 64, 2: 64}, (None, "medium")),
+        ({}, (None, "medium")),
+    ],
+)
+def test_an_abort_over_a_size_is_laid_on_the_rank_that_differs(sizes, verdict):
+    for rank, size in sizes.items():
+        events = f"@process\tpid={rank + 9}\trank={rank}\n@collective\t" + call(elements=size, more="").replace(
+            " ", "\t"
+        )
+        write(f"run/0001-job/n/{rank + 9}-1.journal", events + "\n")
+    write("run/0001-job/n/node.json", json.dumps({"errorkit_node": 1, "host": "n", "exit_code": 1}))
+    abort = "terminate called after throwing an instance of 'gloo::EnforceNotMet'\n  what():  op.preamble.length <= op.nbytes. 32 vs 4\n"
+    write("run/0001-job/n/output.log", abort)
+    report = errorkit.explain("run")
+    assert (report.root_cause.rank, report.confidence) == verdict

@@ -36,7 +36,13 @@ def _signature(call: Collective) -> tuple[object, object, object]:
 
 def behind_an_abort(tree: Tree) -> Account | None:
     """Gloo aborts the rank that receives too much, which need not be the one that is wrong."""
-    if not (found := odd_call((each, call) for each in tree.ranks() for call in each.collectives)):
+    calls = [(each, call) for each in tree.ranks() for call in each.collectives]
+    # Only its neighbours may have had time to report. If they differ, it sides with the one that sent less.
+    least = {
+        (call.group, call.number): (each, call)
+        for each, call in sorted(calls, key=lambda pair: -(pair[1].elements or 0))
+    }
+    if not (found := odd_call(calls) or odd_call([*calls, *least.values()])):
         return None
     process, words = found
     what = What(chain=(Error("Collective mismatch", words, process.stack),))
