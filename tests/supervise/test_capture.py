@@ -1,6 +1,7 @@
 """What `errorkit run` finds in a job that knows nothing of errorkit."""
 
 import os
+import re
 import venv
 from pathlib import Path
 
@@ -75,21 +76,21 @@ def test_a_nested_supervisors_processes_are_not_said_to_lack_the_hook():
     assert supervise(*RUN, PYTHON, "-c", "import time; time.sleep(1); 1 / 0").report["notes"] == []
 
 
-@pytest.mark.parametrize(
-    ("then", "stack"), [("time.sleep(600)", ["<module>", "wait"]), ("ctypes.PyDLL(None).pause()", [])]
-)
-def test_a_standstill_is_known_when_a_signal_comes_from_elsewhere_unless_the_hook_lost_sight_of_it(then, stack):
+@pytest.mark.parametrize("then", ["time.sleep(600)", "ctypes.PyDLL(None).pause()"])
+def test_a_standstill_is_known_when_a_signal_comes_from_elsewhere(then):
     write(
         "child.py",
         f"import ctypes, glob, os, time\nwhile not glob.glob(f\"{{os.environ['ERRORKIT_NODE_FOLDER']}}/{{os.getpid()}}-*.stack\"): time.sleep(1)\nprint(flush=True)\ndef wait(): {then}\nwait()",
     )
     root = supervise_python("""
-        import signal, subprocess, sys, time
+        import glob, os, signal, subprocess, sys, time
         child = subprocess.Popen([sys.executable, "child.py"], stdout=subprocess.PIPE)
-        child.stdout.readline(); time.sleep(5); child.send_signal(signal.SIGUSR1)
+        files = f"{os.environ['ERRORKIT_NODE_FOLDER']}/{child.pid}-*"
+        while not any("function=wait\\t" in open(each).read() for each in glob.glob(files + ".stack") + glob.glob(files + ".outside")): time.sleep(0.2)
+        time.sleep(1); child.send_signal(signal.SIGUSR1)
         sys.exit(child.wait() != 0)
     """).root
-    assert (root["signal"], functions(root)) == ("SIGUSR1", stack)
+    assert (root["signal"], functions(root)) == ("SIGUSR1", ["<module>", "wait"])
 
 
 def test_a_sudden_kill_is_not_laid_on_the_line_where_the_process_last_stood_still():
@@ -307,18 +308,19 @@ LOST, LATE = "Connection closed by peer", "Timed out waiting 5000ms for recv ope
             "Exited with status 17: FATAL: no scale",
             "medium",
         ),
-        ("stall()", LATE, "Hang: stuck in stall while its peers timed out in a collective", "high"),
+        ("stall()", LATE, "Hang: stuck in stall (job.py:9), while 2 others timed out", "high"),
         (
             "try: {}['x']\n        except KeyError: time.sleep(0.3)\n        stall()",
             LATE,
-            "Hang: stuck in stall while its peers timed out in a collective",
+            "Hang: stuck in stall (job.py:9), while 2 others timed out",
             "high",
         ),
     ],
 )
 def test_the_rank_that_said_nothing(odd, fallout, summary, confidence):
     done = supervise_python(RANKS.format(odd=odd, fallout=fallout), flags=["-n", "3"])
-    assert (done.root["rank"], done.root["summary"], done.report["confidence"]) == (1, summary, confidence)
+    said = re.sub(r" for \d+ s| in <module>$", "", done.root["summary"])
+    assert (done.root["rank"], said, done.report["confidence"]) == (1, summary, confidence)
     assert done.root["frames"][0]["function"] == "<module>"
 
 

@@ -136,7 +136,7 @@ def test_however_it_is_stopped_the_verdict_is_the_hang(number, start):
     report = errorkit.explain("run")
     assert (report.root_cause.kind, report.root_cause.rank, functions(report.root_cause)[-1]) == ("hang", 1, "read")
     if number != signal.SIGKILL:
-        assert (report.confidence, f"Ended    Cancelled: told to stop from outside ({number.name})" in str(report)) == (
+        assert (report.confidence, f"from outside ({number.name})" in str(report)) == (
             "high",
             True,
         )

@@ -28,7 +28,7 @@ DOING: dict[State, str] = {
     "events": "blocked in its event loop",
     "input": "waiting for input",
 }
-_DECORATORS = ("wrapper", "decorate_context")
+_VAGUE = ("wrapper", "decorate_context", "wait", "_wait", "wait_for", "acquire", "__init__")
 _WORKER_BEGINS = ("_bootstrap", "_bootstrap_inner")  # A forked worker's stack has its parent's above this.
 _SERVICES = ("/resource_tracker.py", "/multiprocessing/forkserver.py", "/tqdm/_monitor.py")
 _DEEPEST = max(row.depth for row in LIBRARIES)
@@ -84,11 +84,11 @@ class Activity:
         if call := next((each for each in self.collectives if each.open and each.name), None):
             return f"in {call.name} {call.number}"
         if not self.frames:
-            return "at exit" if self.process.exiting else ""
+            return "at exit" if self.state == "exiting" else ""
         own = _read(self.frames)[0]
-        beneath = [each.function for each in self.frames[-1 if own is None else own + 1 :]]
-        called = re.findall(r"\.(\w+)\(", self.frames[-1].code or "")[:1]
-        return f"in {next((name for name in beneath + called if name not in _DECORATORS), self.frames[-1].function)}"
+        beneath = [each.function for each in self.frames[-1 if own is None else own + 1 :][:4]]
+        called = re.findall(r"\.(\w+)\(", self.frames[own or 0].code or "")[:1]
+        return f"in {next((name for name in beneath + called if name not in _VAGUE), self.frames[own or 0].function)}"
 
     @property
     def in_background(self) -> bool:

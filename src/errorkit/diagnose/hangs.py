@@ -118,6 +118,8 @@ class _Search:
         patience = 0 if self.known and self.waiters else _SURE if waited_for and not computes else _SURE_ALONE
         telling = culprit.state in STUCK or (waited_for and culprit.state not in ("looping", "working"))
         long = culprit.seconds >= max(3 * culprit.usual, patience)
+        if self.timeout and self.timeout.meaning.category == COLLECTIVE and culprit.frames:
+            telling = long = True  # Stuck or only slow, it is the one that did not arrive.
         if one and not telling:
             reason += " But it may only be slow." if culprit.state in ("looping", "working") else ""
         elif one and not long:
