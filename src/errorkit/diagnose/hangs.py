@@ -145,7 +145,9 @@ class _Search:
         if self.timeout:
             return Hang(self.waits)
         most = others[-1] if others else odd
-        words = f"{self._doing(most[0])}; {len(most):,} of {len(waiters):,} processes are there"
+        words = self._doing(most[0]) + (
+            f"; {len(most):,} of {len(waiters):,} processes are there" if waiters[1:] else ""
+        )
         reason = "Each waits for another, and their stacks do not show which is at fault."
         return self._hang(most, words, reason, named=False)
 

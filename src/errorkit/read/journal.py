@@ -60,7 +60,7 @@ def read_journal(path: str) -> Journal:
     for number, line in enumerate(lines, 1):
         if noted := _EVENT.search(line):
             unfinished = (unfinished + line[: noted.start()])[: limits.STATEMENT_CHARS]
-            name, fields = noted[1], noted[2].split("\t")
+            name, fields = noted[1], noted[2].rstrip().split("\t")
             event = {key: value for key, _, value in (each.partition("=") for each in fields)}
             if name == "process":
                 journal.process = event | journal.process
