@@ -187,7 +187,7 @@ class _Search:
             ended=None if self.unseen and not named else "process",
             unsure=bool(self.unseen) or not sure,
             inference=reason,
-            time_ns=self.silence.account.time_ns if self.silence else None,
+            time_ns=self.waits.now(culprit.process) - int(culprit.seconds * 1e9) or None,
             output=self.silence.account.output if self.silence else (),
         )
         return Hang(self.waits, account, tuple(culprits))

@@ -31,11 +31,11 @@ class Waits:
         self.tops = [self._activity(each, 0) for each in tops]
         self._finished = {each.parent_key for each in tree.processes.values() if each.worker and each.key not in living}
 
-    def _now(self, process: Process) -> int:
+    def now(self, process: Process) -> int:
         return self._moments.get(process.host) or process.seen_ns or 0
 
     def _lives(self, process: Process) -> bool:
-        now = self._now(process)
+        now = self.now(process)
         early = now - _SLACK_NS * (process.host in self._moments)
         if (process.ended_ns or now) < early:  # One that hangs as it shuts down has ended its program.
             return process.exiting and any(each.state and (each.until or now) >= early for each in process.samples)
@@ -44,7 +44,7 @@ class Waits:
         )
 
     def _activity(self, process: Process, depth: int) -> Activity:
-        now = self._now(process)
+        now = self.now(process)
         sample = process.sample_at(now - _SLACK_NS * (process.host in self._moments))
         found = Activity(process, frames=process.stack)
         if sample is not None:
