@@ -12,6 +12,7 @@ KINDS = {
     "while not stop:\n    steps += 1; sleep(1)": "open",
     "while error > 1:\n    error = refine(error)": "open",
     "while n < 9:\n    if good(): n += 1": "open",
+    "while n < 9:\n    n += len(read())": "open",
     "while n < 9:\n    n += 1": "bounded",
     "while time.time() < end:\n    time.sleep(1)": "bounded",
     "while time.time() < end and not ready():\n    time.sleep(1)": "waiting",

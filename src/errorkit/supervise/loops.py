@@ -44,7 +44,8 @@ def _kind(loop: _Loop) -> LoopKind:
         return "waiting" if retries or (idle and sleeps and leaves) else "bounded"
 
     tested = {ast.unparse(node) for node in ast.walk(loop.test)}
-    counts = any(isinstance(each, ast.AugAssign) and ast.unparse(each.target) in tested for each in loop.body)
+    steps = [each for each in loop.body if isinstance(each, ast.AugAssign) and ast.unparse(each.target) in tested]
+    counts = any(not any(_called(each.value)) for each in steps)  # What a call returns may add nothing.
     if counts or any(map(_CLOCKS.fullmatch, _called(loop.test))):
         gives_up = sleeps and (leaves or isinstance(loop.test, ast.BoolOp))
         return "waiting" if retries or (idle and gives_up) else "bounded"
