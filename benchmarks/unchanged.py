@@ -39,10 +39,11 @@ import os
 request = os.path.join(os.environ["ERRORKIT_NODE_FOLDER"], "stacks-wanted")
 for _ in range(250):
     asked = os.path.getsize(request) if os.path.exists(request) else 0
+    print(flush=True)
     spin(lambda: os.path.exists(request) and os.path.getsize(request) > asked)
-    until = time.time() + 0.4
+    until = time.time() + 0.8
     spin(lambda: time.time() > until)
-    print("sampled", flush=True)
+print("sampled " * 250)
 """
 TERMINATED = f"""
 import subprocess, sys, time
