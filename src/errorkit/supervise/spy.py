@@ -28,6 +28,10 @@ def threads(pid: int, seconds: float, native: bool = False) -> list[dict[str, An
     except (subprocess.TimeoutExpired, ValueError) as problem:
         raise OSError(f"py-spy could not read process {pid}") from problem
     found.reverse()  # It lists the newest first.
+    if found and found[0]["os_thread_id"] is None:  # Before Python 3.11, only pausing the process gives the ids.
+        tasks = sorted(map(int, os.listdir(f"/proc/{pid}/task")), key=lambda task: (task != pid, task))
+        for thread, task in zip(found, tasks if len(tasks) == len(found) else [pid], strict=False):
+            thread["os_thread_id"] = task
     return sorted(found, key=lambda each: each["os_thread_id"] != pid)
 
 

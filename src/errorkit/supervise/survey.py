@@ -93,8 +93,8 @@ class _Subject:
         self.began = self.began or now
         trails: dict[int, Trail] = {}
         for thread in threads[: limits.THREADS] or [{"os_thread_id": self.pid, "frames": []}]:
-            task = thread["os_thread_id"] or 0
-            name = (thread.get("thread_name") or str(task)) if trails else None
+            task = thread["os_thread_id"] or -thread["thread_id"]  # With no id from the kernel, it has no CPU clock.
+            name = (thread.get("thread_name") or str(abs(task))) if trails else None
             # py-spy does not say which are daemons. Most threads that nap in a loop are.
             trails[task] = self.trails.get(task) or Trail(name, daemon=bool(trails))
             if native:
