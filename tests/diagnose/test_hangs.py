@@ -147,6 +147,10 @@ def test_a_loop_is_judged_by_its_kind_and_by_who_waits(kind, peer, moved, verdic
     assert (report.root_cause.kind, report.confidence) == verdict
 
 
+def test_a_stay_within_a_loop_does_not_excuse_the_loop():
+    assert cancelled(at("draw", asleep=False, usual=20), STEP, loops={"draw": "open"}).root_cause.kind == "hang"
+
+
 def test_ranks_that_keep_meeting_in_one_mpi_call_are_at_work():
     assert cancelled(*[at("halo", asleep=False)] * 2, loops={"halo": "bounded"}).root_cause.kind == "cancelled"
 

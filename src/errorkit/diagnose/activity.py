@@ -160,6 +160,8 @@ class Judge:
                 outside = (time for line, time in call.left if not loop.first <= line <= loop.last)
                 if (seconds := self._age(max([call.entered or 0, *outside]))) - lately >= self._least * 0.6:
                     found.loop, found.seconds = (call.frame, loop), seconds
+                    # Its stays at lines within the loop are part of this standstill, and no rhythm.
+                    found.usual = max((each.usual or 0 for each in calls[: calls.index(call)][-1:]), default=0) / 1e9
                     if loop.kind == "waiting":
                         found.state = "spinning" if found.busy else "polling"
                     elif loop.kind == "open" and not (call.frame.in_library and (found.busy or found.process.worker)):
