@@ -54,7 +54,11 @@ class Waits:
             found.frames = found.frames or process.stack
         if depth < limits.TREE_DEPTH:
             children = sorted(self._children.get(process.key, ()), key=lambda each: each.pid)
-            found.below += [self._activity(each, depth + 1) for each in children]
+            for child in (self._activity(each, depth + 1) for each in children):
+                # A fork server only starts workers on its parent's behalf.
+                workers = [each for each in child.below if child.state == "idle" and not each.thread_name]
+                child.below = [each for each in child.below if each not in workers]
+                found.below += [child, *workers]
         if found.below and not found.frames and found.state in ("blocked", "channel"):
             found.state = "helper"  # A shell, or the like.
         return found
