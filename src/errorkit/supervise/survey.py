@@ -112,11 +112,8 @@ class _Subject:
         rows = [trail.text(now, kernel_wait(task)) for task, trail in self.trails.items()]
         with open(stem + stacks.SUFFIX, "w", encoding="utf-8", errors="replace") as file:
             file.writelines([journal.line("sample", time=now, progress=self.began, **fields), *rows])
-        # A forked worker has its parent's command line, and a spawned one has this flag.
-        worker = any(
-            each[1] == "_bootstrap" and each[0].endswith("process.py")
-            for each in next(iter(self.trails.values())).stack()
-        )
+        calls = (call for trail in self.trails.values() for call in trail.stack())
+        worker = any(function == "_bootstrap" and file.endswith("process.py") for file, function, _ in calls)
         who = {
             **self.row,
             **identity.place(self.env),
@@ -146,6 +143,10 @@ def save(processes: list[psutil.Process], root: str, seconds: float, native: boo
         now = time.time_ns()
         list(pool.map(lambda each: each.look(native=True), [each for each in subjects if native and each.python]))
     subjects = [each for each in subjects if each.process.is_running()]
+    known = {each.pid for each in processes} | {os.getpid()}
+    for parent in list(subjects):  # A child that has just begun is at work, and its parent may be waiting for that.
+        with contextlib.suppress(psutil.Error):
+            subjects += [_Subject(each) for each in parent.process.children() if each.pid not in known]
     try:
         # A second look at the same process begins another run, and one at another node's joins this one.
         folder = claim(os.path.abspath(root), "inspect", f"{host}-{processes[0].pid}")
@@ -157,7 +158,7 @@ def save(processes: list[psutil.Process], root: str, seconds: float, native: boo
             json.dump(record, file)
     except OSError as problem:
         raise ValueError(f"{root} cannot be written ({problem.strerror}).") from None
-    unread = [each.pid for each in subjects if not each.read]
+    unread = [each.pid for each in subjects if each.trails and not each.read]
     notes = [f"py-spy could not read {len(unread):,} Python processes, such as {unread[0]}."] if unread else []
     if len(processes) > limits.INSPECTED:
         notes.append(f"Only {limits.INSPECTED:,} of {len(processes):,} processes were inspected.")
