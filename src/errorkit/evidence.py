@@ -214,6 +214,11 @@ class Process(NamedTuple):
     seen_ns: int | None = None  # When its supervisor last wrote.
     exiting: bool = False  # It has ended its program, and the interpreter is shutting down.
 
+    def inferred(self, what: What) -> Account:
+        """Return an account of it that no witness gave."""
+        who = Who(self.rank, None, self.host, self.pid)
+        return Account("silence", who, what, None, self.source, "process", context=self.context)
+
     def sample_at(self, time_ns: int) -> Sample | None:
         return next((each for each in self.samples if (each.until or time_ns) >= time_ns), None)
 

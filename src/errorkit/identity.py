@@ -31,10 +31,14 @@ def _number(text: str | None) -> int | None:
     return int(text) if text and text.isascii() and text.isdigit() and len(text) < 10 else None
 
 
+def named_host(env: Mapping[str, str]) -> str | None:
+    return env.get("ERRORKIT_HOST") or env.get("SLURMD_NODENAME")
+
+
 def host() -> str:
     """Return this machine's name, as its scheduler knows it. This never asks DNS, which may hang."""
     system = os.uname().nodename if hasattr(os, "uname") else os.environ.get("COMPUTERNAME", "localhost")
-    return os.environ.get("ERRORKIT_HOST") or os.environ.get("SLURMD_NODENAME") or system
+    return named_host(os.environ) or system
 
 
 def place(env: Mapping[str, str]) -> dict[str, Any]:

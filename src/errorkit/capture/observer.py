@@ -99,11 +99,12 @@ class Observer:
         """If a collective failed, say which. This comes first, as the launcher is about to kill the process."""
         stack: list[tuple[CodeType, int]] = []
         while entry is not None and "torch.distributed" in sys.modules:
-            stack, entry = [(entry.tb_frame.f_code, entry.tb_lineno), *stack], entry.tb_next
-        if stack and stack[0][0].co_filename.endswith("distributed_c10d.py"):
+            stack.append((entry.tb_frame.f_code, entry.tb_lineno))
+            entry = entry.tb_next
+        if stack and stack[-1][0].co_filename.endswith("distributed_c10d.py"):
             from .collectives import recorded
 
-            self.journal.write(journal.dump(stack) + recorded())
+            self.journal.write(journal.dump(stack[::-1]) + recorded())
 
     def thread_died(self, error: BaseException | None) -> None:
         if error is not None and type(error) is not SystemExit and self.thread_errors < limits.ERRORS:

@@ -34,7 +34,13 @@ _LOOKS_PER_PULSE = 2
 _PAST_STANDSTILLS = 4  # A stop ends a standstill, and the job may then take a while to leave.
 
 
-def requests(path: str) -> int:
+def write_samples(path: str, text: str) -> None:
+    with open(path + ".tmp", "w", encoding="utf-8", errors="replace") as file:
+        file.write(text)
+    os.replace(path + ".tmp", path)
+
+
+def _requests(path: str) -> int:
     try:
         return os.stat(path).st_size
     except OSError:
@@ -81,7 +87,7 @@ class Stacks:
     def __init__(self, stem: str, thread: int, task: int | None, own: journal.Journal) -> None:
         self._path, self._request = stem + SUFFIX, os.path.join(os.path.dirname(stem), REQUEST)
         self._main, self._task, self._journal = thread, task, own
-        self._answered = requests(self._request)
+        self._answered = _requests(self._request)
         self._trails: dict[int, tuple[Trail, int | None]] = {}  # By thread, each with the kernel's id for it.
         self._looked = self._changed = time.time_ns()
         self._progress, self._load = _Progress(self._looked), Load()
@@ -96,7 +102,7 @@ class Stacks:
         self._looks += 1
         if self._looks % _LOOKS_PER_PULSE == 0:  # Each system call hands the GIL to the job and back.
             self._journal.pulse(self._looks)
-        now, wanted = time.time_ns(), requests(self._request)
+        now, wanted = time.time_ns(), _requests(self._request)
         asked, self._answered = wanted != self._answered, wanted
         if not 0 <= now - self._looked < _UNWATCHED:
             self._trails.clear()
@@ -163,9 +169,7 @@ class Stacks:
         self._patience = min(self._patience * 6 // 5, _LONGEST_PATIENCE)
 
     def _write(self) -> None:
-        with open(self._path + ".tmp", "w", encoding="utf-8", errors="replace") as file:
-            file.write("".join([*self._past, self._present]))
-        os.replace(self._path + ".tmp", self._path)
+        write_samples(self._path, "".join([*self._past, self._present]))
 
     def close(self) -> None:
         if self._held:

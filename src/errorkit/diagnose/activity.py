@@ -142,9 +142,9 @@ class Judge:
             # A socket or an event loop that keeps waking it has something for it.
             if wait == "events" or (wait is None and stood >= self._least and _retries_in_c(found, anchor)):
                 found.state, found.seconds = "looping", stood
-            elif wait not in (None, "backward", "network") and stood >= self._least and found.state != "polling":
+            elif wait and wait not in ("backward", "network") and stood >= self._least and found.state != "polling":
                 found.repeats = found.loop is not None and not (sample.counted and wait == "collective")
-                found.state, found.seconds = wait or "channel", stood
+                found.state, found.seconds = wait, stood
             found.seconds = min(found.seconds, quiet)
         if _is_a_service(frames) or (
             own is None and wait in ("channel", "network") and (process.worker or not is_main)
@@ -184,13 +184,13 @@ def wait_of(frames: tuple[Frame, ...]) -> Wait | None:
 def _read(frames: tuple[Frame, ...]) -> tuple[int | None, Wait | None, int]:
     """Return the index of the innermost frame of the job's own, what it waits for, and the frame that shows this."""
     own = next((n for n in range(len(frames) - 1, -1, -1) if not frames[n].in_library), None)
-    python = [n for n in range(-1 if own is None else own, len(frames)) if n != own and n >= 0]
-    names = {n: f"{frames[n].file} {frames[n].function}".replace("\\", "/") for n in python[-_DEEPEST:]}
+    beneath = range(0 if own is None else own + 1, len(frames))
+    names = {n: f"{frames[n].file} {frames[n].function}".replace("\\", "/") for n in beneath[-_DEEPEST:]}
     for row in LIBRARIES:
-        for depth in python[-row.depth :]:
+        for depth in beneath[-row.depth :]:
             if re.search(row.pattern, names[depth]):
                 return own, row.wait, depth
-    depth = python[-1] if python else own or 0
+    depth = beneath[-1] if beneath else own or 0
     code = frames[depth].code or "" if frames else ""
     return own, next((wait for wait, pattern in LINES if re.search(pattern, code)), None), depth
 

@@ -91,16 +91,15 @@ class _Search:
         """Name the culprit among those that wait for no peer."""
         alike, *others = _by_place(suspects)
         culprit, one = alike[0], len({each.process.key for each in suspects}) == 1
-        waited_for = bool(self.waiters) or self.waits.is_waited_for(culprit)
-        waited_for |= culprit.state in STUCK and any(
-            each.state in ("channel", "network", "polling") for each in self.ends
-        )
+        has_waiter = bool(self.waiters) or self.waits.is_waited_for(culprit)
+        some_blocked = any(each.state in ("channel", "network", "polling") for each in self.ends)
+        waited_for = has_waiter or (culprit.state in STUCK and some_blocked)
         if not any(each.frames for each in self.waits.all()):  # With no Python in the job, there is little to go by.
             if not self.waiters and culprit.seconds < _SURE_ALONE:
                 return Hang(self.waits)
         elif culprit.seconds < _ALONE and self.stopped and not (waited_for or self.known):
             return Hang(self.waits)
-        if not (one or others or self.waiters or self.waits.is_waited_for(culprit)):
+        if not (one or others or has_waiter):
             reason = f"All {len(alike):,} processes are at this same place."
             return self._hang(alike, self._doing(culprit), reason, named=False)
 
@@ -179,7 +178,7 @@ class _Search:
     def _hang(self, culprits: list[Activity], words: str, reason: str, sure: bool = False, named: bool = True) -> Hang:
         culprit = culprits[0]
         shown = culprit if culprit.frames else self.waits.caller(culprit) or culprit
-        account = _at(culprit.process._replace(stack=shown.stack), What("hang", message=words))
+        account = culprit.process.inferred(What("hang", message=words, frames=shown.stack))
         if self.unseen:
             reason += f" {self.unseen:,} of the ranks {'is' if self.unseen == 1 else 'are'} not in this evidence."
         account = account._replace(
@@ -208,11 +207,6 @@ def _by_place(activities: list[Activity]) -> list[list[Activity]]:
 
 def left_early(gone: list[Process], then: str) -> Account:
     process = min(gone, key=lambda each: each.rank or 0)
-    account = _at(process, What("exit", exit_code=0, message=f"left early, and {then}"))
+    account = process.inferred(What("exit", exit_code=0, message=f"left early, and {then}", frames=process.stack))
     inference = "It ended with no error while other ranks still needed it."
     return account._replace(time_ns=process.ended_ns, unsure=len(gone) > 1, inference=inference)
-
-
-def _at(process: Process, what: What) -> Account:
-    who, what = Who(process.rank, None, process.host, process.pid), what._replace(frames=process.stack)
-    return Account("silence", who, what, None, process.source, "process", context=process.context)

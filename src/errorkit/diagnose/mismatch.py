@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import TypeVar
 
-from ..evidence import Account, Collective, What, Who
+from ..evidence import Account, Collective, What
 from ..model import Error
 from ..tree import Tree
 
@@ -46,5 +46,4 @@ def behind_an_abort(tree: Tree) -> Account | None:
         return None
     process, words = found
     what = What(chain=(Error("Collective mismatch", words, process.stack),))
-    who = Who(process.rank, None, process.host, process.pid)
-    return Account("silence", who, what, None, process.source, "process", context=process.context, inference=REASON)
+    return process.inferred(what)._replace(inference=REASON)

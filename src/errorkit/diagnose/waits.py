@@ -27,16 +27,18 @@ class Waits:
         ranks = sorted(tree.ranks(), key=lambda each: each.rank or 0)
         tops = [each for each in ranks if each.key in living]
         self.gone = [each for each in ranks if each.key not in living and not each.exit_code] if tops else []
-        tops = tops or [each for _, each in sorted(living.items(), key=str) if each.parent_key not in living]
+        tops = tops or [living[key] for key in sorted(living, key=str) if living[key].parent_key not in living]
         self.tops = [self._activity(each, 0) for each in tops]
         self._finished = {each.parent_key for each in tree.processes.values() if each.worker and each.key not in living}
 
     def now(self, process: Process) -> int:
         return self._moments.get(process.host) or process.seen_ns or 0
 
+    def _just_before(self, process: Process) -> int:
+        return self.now(process) - _SLACK_NS * (process.host in self._moments)
+
     def _lives(self, process: Process) -> bool:
-        now = self.now(process)
-        early = now - _SLACK_NS * (process.host in self._moments)
+        now, early = self.now(process), self._just_before(process)
         if (process.ended_ns or now) < early:  # One that hangs as it shuts down has ended its program.
             return process.exiting and any(each.state and (each.until or now) >= early for each in process.samples)
         return (
@@ -44,11 +46,10 @@ class Waits:
         )
 
     def _activity(self, process: Process, depth: int) -> Activity:
-        now = self.now(process)
-        sample = process.sample_at(now - _SLACK_NS * (process.host in self._moments))
+        sample = process.sample_at(self._just_before(process))
         found = Activity(process, frames=process.stack)
         if sample is not None:
-            judge = Judge(now, self._least)
+            judge = Judge(self.now(process), self._least)
             found, *threads = (judge.activity(process, sample, thread) for thread in sample.threads)
             found.below = [each for each in threads if each.frames]  # The hook's own has none.
             found.frames = found.frames or process.stack

@@ -4,6 +4,7 @@ from .rule import BUG, HARDWARE, MISMATCH, MISSING, Rule
 
 # Those for which NVIDIA's catalogue asks for a reset or a repair, less 109, which applications cause too.
 HARDWARE_XIDS = "46|48|54|62|64|74|79|95|110|119|120|136|140|143|155|156|158"
+SAME_COLLECTIVES = "All ranks must make the same collective calls, in one order, and with the same sizes."
 
 CAUSES = (
     Rule(
@@ -59,7 +60,7 @@ CAUSES = (
         name="gloo-size",
         pattern=r"op\.preamble\.length <= op\.nbytes",
         category=MISMATCH,
-        advice="All ranks must make the same collective calls, in one order, and with the same sizes.",
+        advice=SAME_COLLECTIVES,
         example="gloo::EnforceNotMet: [enforce fail at pair.cc:456] op.preamble.length <= op.nbytes. 64 vs 8",
         near_miss="gloo::EnforceNotMet: [enforce fail at pair.cc:456] op.preamble.opcode is unknown",
     ),

@@ -1,5 +1,6 @@
 """Deaths with no exception, by their summaries."""
 
+from .causes import SAME_COLLECTIVES
 from .rule import HARDWARE, PREEMPTED, Rule
 
 DEATHS = (
@@ -80,7 +81,7 @@ DEATHS = (
     Rule(
         name="out-of-step",
         pattern=r"^Collective mismatch:|^Hang: (?:no output for [^,]*, )?waiting (?:for peers|at exit)",
-        advice="All ranks must make the same collective calls, in one order, and with the same sizes.",
+        advice=SAME_COLLECTIVES,
         example="Hang: waiting for peers for 20 s in save (train.py:9); it is in barrier, while 3 others are in step",
         near_miss="Hang: stuck for 20 s in load (train.py:4), while 3 others wait in all_reduce",
     ),

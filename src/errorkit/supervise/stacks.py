@@ -1,6 +1,6 @@
 """The stacks that no hook can write: of other programs, and of a Python that is suspended or whose GIL is held.
 
-Each look of a hook moves its journal's offset, which Linux shows. So a hook that has stopped is noticed with no
+A hook keeps moving its journal's offset, which Linux shows. So a hook that has stopped is noticed with no
 signal, no pause and no writing.
 """
 
@@ -158,8 +158,6 @@ def _describe(each: _Watched, python: bool) -> None:
 
 def _write(each: _Watched, text: str) -> None:
     try:
-        with open(each.stem + ".tmp", "w", encoding="utf-8", errors="replace") as file:
-            file.write(text)
-        os.replace(file.name, each.stem + SUFFIX)
+        stacks.write_samples(each.stem + SUFFIX, text)
     except OSError:  # The disk is full, which is for the job to find out.
         pass

@@ -13,6 +13,7 @@ import psutil
 from .. import identity, limits
 from ..capture import journal, stacks
 from ..capture.trail import Load, Trail, kernel_wait
+from ..read.runs.node import RECORD
 from ..redact import known_secrets
 from . import spy
 from .claim import claim
@@ -110,8 +111,8 @@ class _Subject:
         stem = os.path.join(folder, f"{self.pid}-{self.row['started_ns']}")
         fields = {"state": "suspended" if self.suspended else None, "busy": self.load.busy or None}
         rows = [trail.text(now, kernel_wait(task)) for task, trail in self.trails.items()]
-        with open(stem + stacks.SUFFIX, "w", encoding="utf-8", errors="replace") as file:
-            file.writelines([journal.line("sample", time=now, progress=self.began, **fields), *rows])
+        sample = journal.line("sample", time=now, progress=self.began, **fields)
+        stacks.write_samples(stem + stacks.SUFFIX, "".join([sample, *rows]))
         calls = (call for trail in self.trails.values() for call in trail.stack())
         worker = any(function == "_bootstrap" and file.endswith("process.py") for file, function, _ in calls)
         who = {
@@ -132,8 +133,7 @@ def save(processes: list[psutil.Process], root: str, seconds: float, native: boo
             subjects.append(_Subject(process))
     if not subjects:
         raise ValueError("That process has ended.")
-    env = subjects[-1].env
-    host = env.get("ERRORKIT_HOST") or env.get("SLURMD_NODENAME") or identity.host()
+    host = identity.named_host(subjects[-1].env) or identity.host()
     with ThreadPoolExecutor(spy.AT_ONCE) as pool:
         list(pool.map(_Subject.look, subjects))
         deadline = time.monotonic() + seconds - _PAUSE
@@ -154,7 +154,7 @@ def save(processes: list[psutil.Process], root: str, seconds: float, native: boo
             each.write(folder, host, now)
         secrets = known_secrets()
         record = {"errorkit_node": 1, "snapshot": True, "host": host, "time_ns": now, **source_code(folder, secrets)}
-        with open(os.path.join(folder, "node.json"), "w") as file:
+        with open(os.path.join(folder, RECORD), "w") as file:
             json.dump(record, file)
     except OSError as problem:
         raise ValueError(f"{root} cannot be written ({problem.strerror}).") from None
