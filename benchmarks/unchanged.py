@@ -1,6 +1,6 @@
 """Look for ways in which `errorkit run` changes a job, at a length that the tests cannot afford.
 
-python benchmarks/unchanged.py busy      1,000 stack samples and 1,000 SIGTERMs of a job with busy threads
+python benchmarks/unchanged.py busy      1,000 stack requests and 1,000 SIGTERMs of a job with busy threads
 python benchmarks/unchanged.py cpython   CPython's own tests, with and without errorkit. Suites may be named
 
 PYTHON names the job's interpreter, which needs its `test` package for the second.
@@ -43,7 +43,7 @@ for _ in range(250):
     spin(lambda: os.path.exists(request) and os.path.getsize(request) > asked)
     until = time.time() + 0.8
     spin(lambda: time.time() > until)
-print("sampled " * 250)
+print("asked " * 250)
 """
 TERMINATED = f"""
 import subprocess, sys, time
@@ -60,7 +60,7 @@ def output(*command):
 
 def busy():
     done = output(*RUN, "-n", "4", "--hang-timeout", "0.1", "--on-hang", "dump", "--", PYTHON, "-c", SAMPLED)
-    print(f"{done.stdout.count('sampled'):,} stack samples, status {done.returncode}", flush=True)
+    print(f"{done.stdout.count('asked'):,} stack requests, status {done.returncode}", flush=True)
     statuses = output(*RUN, "--", PYTHON, "-c", TERMINATED).stdout.split()
     print(f"{len(statuses):,} SIGTERMs, statuses {sorted(set(statuses))}")
 
