@@ -3,9 +3,11 @@
 python benchmarks/bench.py [NAME...]
 """
 
+import contextlib
 import gc
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -21,8 +23,9 @@ from sentry_sdk.utils import event_from_exception
 from torch.distributed.elastic.multiprocessing import errors as pytorch
 
 import errorkit
+from errorkit.read.folders import find
 from errorkit.read.logs.catalogue import catalogue
-from errorkit.read.paths import read_paths
+from errorkit.read.paths import read_found
 
 PYTHON = sys.executable
 ERRORKIT = str(Path(PYTHON).with_name("errorkit"))
@@ -49,6 +52,11 @@ def timed(action):
 def command(*words, **options):
     # Not to /dev/null: grep stops at the first match when nobody could see its count.
     return lambda: subprocess.run(words, stdout=subprocess.PIPE, check=True, **options)
+
+
+def grep(flags, path):
+    words = (re.sub(r"([][(){}.*+?^$|\\])", r"\\\1", each.decode().strip("\n")) for each in catalogue(()).markers.words)
+    return command("grep", flags, "|".join(words), path, env={"LC_ALL": "C", "PATH": os.environ["PATH"]})
 
 
 def peak_megabytes(*words):
@@ -145,7 +153,9 @@ def hangs():
     job.wait()
 
     workloads.hung_folder("hung", 16384)
-    floor, ours = best(3, lambda: read_paths(["hung"], (), lambda size: None), lambda: str(errorkit.explain("hung")))
+    floor, ours = best(
+        3, lambda: read_found(find(["hung"]), (), lambda size: None), lambda: str(errorkit.explain("hung"))
+    )
     assert errorkit.explain("hung").root_cause.rank == 777
     row("16,384 stacks: explain / reading them", ours / floor, 3)
 
@@ -161,11 +171,7 @@ def big_log():
     )
     row("1 GB of output through run / through cat", ours / floor, 2)
 
-    markers = "|".join(
-        re.sub(r"([][(){}.*+?^$|\\])", r"\\\1", each.decode().strip("\n")) for each in catalogue(()).markers
-    )
-    grep = command("grep", "-cE", markers, "big.log", env={"LC_ALL": "C", "PATH": os.environ["PATH"]})
-    floor, ours = best(3, grep, command(ERRORKIT, "explain", "big.log"))
+    floor, ours = best(3, grep("-cE", "big.log"), command(ERRORKIT, "explain", "big.log"))
     assert errorkit.explain("big.log").root_cause.rank == 1
     row("explain on a 1 GB log / grep -cE", ours / floor, 1)
     workloads.training_log("small.log", 10**8)
@@ -177,6 +183,31 @@ def big_log():
     workloads.crowd_log("big.log", 200_000, frames=2, distinct=True)
     row("Peak memory on a log of 200,000 distinct errors", peak_megabytes(ERRORKIT, "explain", "big.log"), 150, " MB")
     os.unlink("big.log")
+
+
+def sweep():
+    for name, failing, words, target in (
+        ("a tenth failed", 10, (), 5),
+        ("all failed", 1, (), None),
+        ("no lines of progress", 10, ("cell {n}: residual {value:.4f} after {count} sweeps",), None),
+    ):
+        workloads.sweep("sweep", 10_000, failing, *words)
+        triage = [ERRORKIT, "triage", "sweep"]
+        floor, ours = best(3 if target else 1, grep("-rcE", "sweep"), command(*triage))
+        row(f"triage of 10,000 logs, {name} / grep -rcE", ours / floor, target)
+        if target:
+            row("Peak memory of all its processes", peak_of_all(*triage), 300, " MB")
+            assert command(*triage)().stdout.startswith(b"10,000 jobs: 1,000 failed for 3 reasons, 9,000 finished\n")
+        shutil.rmtree("sweep")
+
+
+def peak_of_all(*words):
+    process, peak = psutil.Popen(words, stdout=subprocess.DEVNULL), 0
+    while process.poll() is None:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children())))
+        time.sleep(0.05)
+    return peak / 2**20
 
 
 def crowd():
@@ -245,6 +276,17 @@ if __name__ == "__main__":
     gc.freeze()  # Or each collection would also walk PyTorch's modules, which only the benchmark needs.
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        for benchmark in (imports, recording, start_up, cpu_share, hangs, big_log, crowd, error_files, many_ranks):
+        for benchmark in (
+            imports,
+            recording,
+            start_up,
+            cpu_share,
+            hangs,
+            big_log,
+            sweep,
+            crowd,
+            error_files,
+            many_ranks,
+        ):
             if benchmark.__name__ in (sys.argv[1:] or [benchmark.__name__]):
                 benchmark()

@@ -19,7 +19,7 @@ LEADS = ("", "token=", "://", "Bearer ", "PRIVATE KEY-----", "eyJ", "\x1b[", "\x
 
 def near_matches():
     """Yield a start, and what to repeat after it."""
-    formats = {format for _, format in catalogue(())._by_marker}
+    formats = {format for *_, format in catalogue(())._by_marker}
     examples = sorted({format.example for format in formats} | {f"{FRAME}\n{rule.example}" for rule in RULES})
     for lead in LEADS:
         yield from ((lead, filler) for filler in (*FILLERS, lead or "x"))

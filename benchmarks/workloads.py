@@ -58,6 +58,23 @@ def training_log(path, size, newline="\n"):
         file.write(traceback(1, "KeyError: 'label'", 10).replace("\n", newline))
 
 
+def sweep(folder, jobs, failing, words="step {n} loss={value:.4f} lr=3.0e-04 tokens/s={count}"):
+    """An array's logs, of 100 KB each. One in `failing` ends in one of three errors."""
+    os.mkdir(folder)
+    errors = ("KeyError: 'label'", "OSError: [Errno 28] No space left on device", "ValueError: batch {} has 0 rows")
+    bodies = [
+        "".join(
+            f"2026-03-09 14:{n // 60 % 60:02}:{n % 60:02} INFO {words.format(n=n, value=seed / (n + 1), count=n * seed % 9000)}\n"  # noqa: E501
+            for n in range(2500)
+        )
+        for seed in range(1, 98)
+    ]
+    for job in range(jobs):
+        body = bodies[job % 97][:100_000].rpartition("\n")[0]
+        end = traceback(0, errors[job % 3].format(job), 10) if job % failing == 0 else "Training finished\n"
+        Path(folder, f"slurm-77_{job}.out").write_text(f"Running on n{job % 49}\n{body}\n{end}")
+
+
 def crowd_log(path, ranks, frames=15, distinct=False):
     with open(path, "w") as file:
         for rank in range(ranks):

@@ -1,3 +1,23 @@
+apiVersion: v1
+kind: Service # Headless, so that the pods find train-0.train.
+metadata:
+  name: train
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    batch.kubernetes.io/job-name: train
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: evidence
+spec:
+  accessModes: [ReadWriteMany] # Add a storageClassName if the default class cannot be shared.
+  resources:
+    requests:
+      storage: 1Gi
+---
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -10,11 +30,12 @@ spec:
   template:
     spec:
       restartPolicy: Never
-      subdomain: train # A headless Service of this name lets the pods find train-0.train.
+      subdomain: train
       containers:
         - name: main
           image: your-image
-          command: [errorkit, run, --dir, /evidence, --notify, kubernetes, --hang-timeout, "900", --]
+          # NCCL gives up after 600 s by default. Before that, every rank is still there to show its stack.
+          command: [errorkit, run, --dir, /evidence, --notify, kubernetes, --hang-timeout, "420", --]
           args:
             - torchrun
             - --nnodes=4
@@ -35,10 +56,19 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+          resources:
+            limits:
+              nvidia.com/gpu: 8
+              memory: 512Gi
           volumeMounts:
             - name: evidence
               mountPath: /evidence
+            - name: shm
+              mountPath: /dev/shm
       volumes:
         - name: evidence
           persistentVolumeClaim:
-            claimName: evidence # ReadWriteMany
+            claimName: evidence
+        - name: shm # The default of 64 MiB is too small for NCCL and for DataLoader's workers.
+          emptyDir:
+            medium: Memory

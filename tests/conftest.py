@@ -14,7 +14,20 @@ settings.register_profile(
 settings.load_profile("seeded")
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
-_LAUNCHERS = ("TORCHELASTIC_", "SLURM", "OMPI_", "PMI", "GITHUB_", "SENTRY_", "ERRORKIT_", "MASTER_")
+_LAUNCHERS = (
+    "TORCHELASTIC_",
+    "SLURM",
+    "PBS_",
+    "LSB_",
+    "PET_",
+    "KUBERNETES_",
+    "OMPI_",
+    "PMI",
+    "GITHUB_",
+    "SENTRY_",
+    "ERRORKIT_",
+    "MASTER_",
+)
 _SETTINGS = (
     "RANK",
     "LOCAL_RANK",

@@ -142,3 +142,22 @@ def test_a_long_read_shows_progress_on_a_terminal(monkeypatch):
         monkeypatch.setattr(explain_command, "_QUICK", 0)
         command_line.main(["explain", write("job.log", LOG)])
         assert b"Reading" in os.read(master, 4096)
+
+
+def test_default_flags_come_before_those_given():
+    env = {"ERRORKIT_OPTIONS": "--report 'the default.json' --dir kept"}
+    assert cli("run", "--", "true", env=env).returncode == 0
+    cli("run", "--report", "given.json", "--", "true", env=env)
+    assert [Path(name).exists() for name in ("the default.json", "given.json")] == [True, True]
+    assert [len(errorkit.explain(name).attempts) for name in ("the default.json", "given.json")] == [0, 1]
+    assert cli("explain", "kept", env={"ERRORKIT_OPTIONS": "--nonsense"}).returncode == 0
+
+
+@pytest.mark.parametrize("defaults", ["--nonsense", "--timeout", "--dir 'a", "-v python", "-- python"])
+def test_wrong_default_flags_get_one_line(defaults):
+    done = cli("run", "--", "true", env={"ERRORKIT_OPTIONS": defaults})
+    assert (done.returncode, done.stderr.count("\n"), done.stderr.startswith("errorkit: ERRORKIT_OPTIONS: ")) == (
+        2,
+        1,
+        True,
+    )

@@ -21,6 +21,7 @@ SIGNATURES = {
     "get_error_handler": "",
     "explain": "*paths, rules=()",
     "inspect": "*targets, dir=None, native=False, rules=()",
+    "triage": "*paths, rules=()",
     "run": "target, *, args=(), nprocs=None, env=None, timeout=None, hang_timeout=None, grace_period=30.0, dir=None, rules=()",
     "ErrorHandler": "",
     "ProcessFailure": "local_rank, pid, exitcode, error_file, *, stopped=None, host=None, log_file=None",
@@ -33,6 +34,7 @@ ATTRIBUTES = {
     "ProcessFailure": "error_file_data message timestamp signal_name timestamp_isoformat",
     "Report": "failed state root_cause confidence reasons groups advice retryable suspect_hosts fingerprint attempts tree notes stacks",
     "Failure": "summary kind exception_type message rank local_rank host pid exit_code signal frames source role path context output gpu thread time_ns chain ranks",
+    "Triage": "jobs causes suspect_hosts notes",
     "Group": "summary role count ranks hosts example",
     "Frame": "function file line code locals",
 }
@@ -40,6 +42,7 @@ FLAGS = {
     "explain": "-h --help -v --verbose --rules --format --field -o --output",
     "inspect": "-h --help -v --verbose --rules --dir --format --field -o --output",
     "run": "-h --help -v --verbose --rules -n --nprocs --report --dir --run-id --timeout --hang-timeout --on-hang --grace-period --notify --locals",
+    "triage": "-h --help -v --verbose --rules --tasks --format --field -o --output",
 }
 
 

@@ -47,10 +47,18 @@ def test_the_stated_limits_are_the_real_ones():
 
 
 def test_the_kubernetes_manifest_runs_a_valid_command():
-    job = yaml.safe_load((ROOT / "docs/job.yaml").read_text())["spec"]
-    (container,) = job["template"]["spec"]["containers"]
+    service, claim, job = yaml.safe_load_all((ROOT / "docs/job.yaml").read_text())
+    pod = job["spec"]["template"]["spec"]
+    (container,) = pod["containers"]
     options = parse(container["command"][1:] + container["args"])
     assert (options.dir, Job(options.command).supervisors()) == (
         container["volumeMounts"][0]["mountPath"],
-        job["completions"],
+        job["spec"]["completions"],
     )
+    assert options.hang_timeout + options.grace_period < 600
+    assert f"--master-addr={job['metadata']['name']}-0.{service['metadata']['name']}" in options.command
+    assert (pod["subdomain"], list(service["spec"]["selector"].values())) == (
+        service["metadata"]["name"],
+        [job["metadata"]["name"]],
+    )
+    assert pod["volumes"][0]["persistentVolumeClaim"]["claimName"] == claim["metadata"]["name"]

@@ -18,12 +18,14 @@ __all__ = [
     "ProcessFailure",
     "Report",
     "Rule",
+    "Triage",
     "explain",
     "get_error_handler",
     "inspect",
     "record",
     "run",
     "set_context",
+    "triage",
 ]
 
 # A worker needs none of these, so it does not pay for importing them.
@@ -35,19 +37,21 @@ _LAZY = {
     "ProcessFailure": "launch.process_failure",
     "Report": "model",
     "Rule": "rules",
+    "Triage": "model",
     "explain": "api",
     "inspect": "supervise.inspect",
     "run": "supervise.run",
+    "triage": "api",
 }
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from .api import explain
+    from .api import explain, triage
     from .launch.child_failed import ChildFailedError
     from .launch.process_failure import ProcessFailure
-    from .model import Failure, Frame, Group, Report
+    from .model import Failure, Frame, Group, Report, Triage
     from .rules import Rule
     from .supervise.inspect import inspect
     from .supervise.run import run

@@ -1,12 +1,15 @@
-"""`explain`: read, diagnose, and hand back the report."""
+"""`explain` and `triage`: read, diagnose, and hand back the result."""
 
 import gc
 import os
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from .diagnose import diagnose
-from .model import Report
-from .read.paths import read_paths
+from .model import Report, Triage
+from .read.folders import Found, find
+from .read.jobs import is_array
+from .read.paths import read_found
 from .read.rulefile import checked, read_rules
 from .rules import Rule
 
@@ -22,6 +25,14 @@ def explain(*paths: Path, rules: Iterable[Rule | Path] = ()) -> Report:
     return explain_with_progress(paths, load_rules(rules), lambda size: None)
 
 
+def triage(*paths: Path, rules: Iterable[Rule | Path] = ()) -> Triage:
+    """Take each log, run and saved report under `paths` as a job of its own, and group the jobs by cause.
+
+    `rules` are as for `explain`. Raises ValueError if a rule is wrong, or if no job can be read.
+    """
+    return triage_with_progress(paths, load_rules(rules), lambda done, total: None)
+
+
 def load_rules(rules: Iterable[Rule | Path]) -> list[Rule]:
     loaded: list[Rule] = []
     for each in [rules] if isinstance(rules, (Rule, str, os.PathLike)) else rules:
@@ -29,16 +40,53 @@ def load_rules(rules: Iterable[Rule | Path]) -> list[Rule]:
     return loaded
 
 
+def _find(paths: Iterable[Path], action: str) -> Found:
+    if not (names := [os.fspath(path) for path in paths]):
+        raise ValueError(f"Give at least one path to {action}.")
+    return find(names)
+
+
+def triage_with_progress(paths: Iterable[Path], rules: list[Rule], progress: Callable[[int, int], None]) -> Triage:
+    from .batch import triage_found
+
+    return triage_found(_find(paths, "triage"), rules, progress)[0]
+
+
 def explain_with_progress(paths: Iterable[Path], rules: list[Rule], progress: Callable[[int], None]) -> Report:
-    names = [os.fspath(path) for path in paths]
-    if not names:
-        raise ValueError("Give at least one path to explain.")
+    found = _find(paths, "explain")
     # A large job's failures are many objects with no cycles, which the collector would walk again and again.
     collecting = gc.isenabled()
+    if is_array(found) and "-" not in found.files:
+        return _explain_array(found, rules, progress)
     gc.disable()
     try:
-        found = read_paths(names, rules, progress)
-        return found if isinstance(found, Report) else diagnose(found, rules)
+        return _explain_job(found, rules, progress)
     finally:
         if collecting:
             gc.enable()
+
+
+def _explain_job(found: Found, rules: list[Rule], progress: Callable[[int], None]) -> Report:
+    evidence = read_found(found, rules, progress)
+    return evidence if isinstance(evidence, Report) else diagnose(evidence, rules)
+
+
+def _explain_array(found: Found, rules: list[Rule], progress: Callable[[int], None]) -> Report:
+    """Report on the task that says most: one with the commonest cause, or else one that is not known to have ended."""
+    from .batch import triage_found
+
+    result, files = triage_found(found, rules, lambda done, total: None)
+    commonest = [cause.jobs[0] for cause in result.causes[:1]]
+    order = ("failed", "running", "unknown", "finished")
+    job = min(
+        result.jobs, key=lambda job: (job.name not in commonest, order.index(job.outcome), job.confidence == "high")
+    )
+    report = _explain_job(files[job.paths], rules, progress)
+    failed = [each for each in result.jobs if each.failed]
+    note = (
+        f"These are {len(result.jobs):,} jobs of an array, and {len(failed) or 'none':} failed. "
+        f"This report is on {job.name}. `errorkit triage` shows them all."
+    )
+    agreed = all(each.retryable == report.retryable for each in failed)
+    notes = tuple(dict.fromkeys((note, *report.notes, *result.notes)))
+    return replace(report, retryable=report.retryable if agreed else None, notes=notes)

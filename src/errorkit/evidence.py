@@ -246,6 +246,7 @@ class Evidence:
     success: bool = False  # A log ends in words of success.
     state: State = "unknown"
     world_size: int | None = None
+    hosts: set[str] = field(default_factory=set)  # Where it is known to have run.
     earlier: list[tuple[str, "Evidence"]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -257,5 +258,6 @@ class Evidence:
         self.success |= other.success
         self.state = max(self.state, other.state, key=("unknown", "finished", "running").index)
         self.world_size = max(self.world_size or 0, other.world_size or 0) or None
+        self.hosts |= other.hosts
         self.earlier += other.earlier
         self.notes += other.notes

@@ -31,9 +31,11 @@ ARCHIVE_BYTES_PER_LINE = 4  # ...for each so many bytes that it is stored in.
 LOG_FAILURES = 45_000
 LOG_BYTES = 12 * MIB  # Of the messages and frames that are kept from one log.
 STREAMS = 20_000  # Writers whose last lines are remembered, besides those within a traceback.
+LINE_SHAPES = 4096  # Lines, their digits aside, whose meaning is remembered.
 LEARNED_PREFIXES = 64
 TASKS = 1024  # Named in one line. Slurm prints a line for each node.
 LOG_TASKS = 65_536  # Named in all the lines of one log.
+WORKERS = 16  # Processes that triage reads with. Each holds one job at a time.
 
 # Supervising
 OUTPUT_BYTES = 8 * MIB

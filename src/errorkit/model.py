@@ -1,4 +1,4 @@
-"""The public results: a `Report`, and what it is made of."""
+"""The public results: a `Report` on one job, a `Triage` of many, and what they are made of."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -209,6 +209,68 @@ class Report:
 
     def __str__(self) -> str:
         from .render.text import plain
+
+        return plain(self)
+
+
+@dataclass(frozen=True, slots=True)
+class JobResult:
+    """How one of many jobs went."""
+
+    name: str
+    failed: bool
+    state: State
+    confidence: Confidence
+    array: int | None
+    task: int | None  # Its index in that array.
+    fingerprint: str | None
+    retryable: bool | None
+    hosts: tuple[str, ...]
+    paths: tuple[str, ...]  # What `explain` takes to report on it.
+
+    @property
+    def outcome(self) -> str:
+        return "failed" if self.failed else self.state
+
+
+@dataclass(frozen=True)
+class Cause:
+    """One reason for which jobs failed. All but its jobs and `retryable` are those of its clearest job."""
+
+    fingerprint: str
+    summary: str
+    count: int
+    jobs: tuple[str, ...]
+    retryable: bool | None
+    confidence: Confidence
+    role: Role  # If not "cause", this is only the first sign of trouble.
+    frame: Frame | None
+    advice: str | None
+    source: str | None
+
+
+@dataclass(frozen=True)
+class SuspectHost:
+    """A host on which jobs fail far more often than on the others. Logs may not say where the healthy ones ran."""
+
+    host: str
+    failed: int
+    jobs: int | None
+    others_failed: int
+    others_jobs: int | None
+
+
+@dataclass(frozen=True)
+class Triage:
+    """The verdicts on many jobs, with each cause once. `str()` gives it as plain text."""
+
+    jobs: tuple[JobResult, ...]
+    causes: tuple[Cause, ...]
+    suspect_hosts: tuple[SuspectHost, ...]
+    notes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        from .render.triage import plain
 
         return plain(self)
 

@@ -1,14 +1,42 @@
 """Put a report where people already look. Nothing here runs unless it is asked for."""
 
 import os
+import re
+import time
 from typing import Any
 
 from . import limits
 from .model import Report
+from .redact import redact
 from .render import markdown, wording
 
 _STEP_SUMMARY_BYTES = limits.MIB  # GitHub drops a larger one whole.
 _TERMINATION_BYTES = 4096
+_PATIENCE = 10  # Seconds, for Sentry.
+# What a chat would take for a mention or a link: @here, <!channel>, <#room>, <url|words> and [words](url).
+_MARKUP = re.compile(r"[@!](?=[\w&])|<(?=#)|:(?=//)|\](?=\()")
+
+
+def send(where: str, report: Report, job: str) -> None:
+    """Raises ValueError or OSError, with a reason that does not hold `where`."""
+    if "://" in where:
+        apprise(where, report, job)
+    else:
+        {"github": github, "kubernetes": kubernetes, "sentry": sentry}[where](report)
+
+
+def apprise(url: str, report: Report, job: str) -> None:
+    try:
+        from apprise import Apprise, NotifyFormat, NotifyType
+    except ImportError:
+        raise ValueError("it needs errorkit's extra, errorkit[notify]") from None
+    title = f"{wording.one_line(redact(job))} failed"
+    title, body = (_MARKUP.sub("\\g<0>\N{ZERO WIDTH SPACE}", each) for each in (title, str(report)))
+    services = Apprise()
+    if not services.add(url):
+        raise ValueError("Apprise does not know this form of URL")
+    if not services.notify(body, title, NotifyType.FAILURE, NotifyFormat.TEXT):
+        raise ValueError("the service could not be reached, or refused the message")
 
 
 def github(report: Report) -> None:
@@ -84,7 +112,18 @@ def sentry(report: Report) -> None:
         "tags": {name: str(value) for name, value in tags.items() if value is not None},
         "extra": {"report": str(report), "context": root.context},
     }
+    lost: list[str] = []
+
+    class Transport(sentry_sdk.HttpTransport):
+        def on_dropped_event(self, reason: str) -> None:
+            lost.append(reason)
+
     # No integrations: they would describe this process, and send its command line unmasked.
-    client = sentry_sdk.Client(default_integrations=False, auto_enabling_integrations=False, send_client_reports=False)
+    client = sentry_sdk.Client(
+        transport=Transport, default_integrations=False, auto_enabling_integrations=False, send_client_reports=False
+    )
     client.capture_event(event)
-    client.close(timeout=10)
+    began = time.monotonic()
+    client.close(timeout=_PATIENCE)
+    if lost or time.monotonic() - began >= _PATIENCE:
+        raise ValueError(f"the event was not delivered ({lost[0].replace('_', ' ') if lost else 'no answer'})")

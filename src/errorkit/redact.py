@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 
 MASK = "***"
+OWN_SECRETS: list[str] = []  # Those that errorkit was given as flags.
 
 _KEYS = r"passw(?:or)?d|passphrase|secret|token|(?:api|access|account|private|secret)[_-]?key|credentials?"
 _WHICH = r"(?:_?\d{1,3}|_(?-i:V\d|OLD|NEW|PROD|DEV|TEST|STAGING|BACKUP|READ|WRITE|R[OW]|BASE|B64)){0,2}"  # HF_TOKEN_2
@@ -36,6 +38,7 @@ _PATTERNS = (
     (("://",), r"://(?:[^\s/:@]{0,256}:|(?=[^\s/:@]{16}))(?P<secret>[^\s/]{1,512})@"),
     (("://",), rf"{_USER}(?!{_PORT}[/?#])(?P<secret>[^\s/@]{{0,256}}/[^\s\"'@]{{0,256}}(?:@[^\s/@]{{0,256}})?)@"),
     (("://",), rf"{_USER}(?P<secret>[^\s/@]{{0,64}}@[^\s/@.:]{{0,64}}/[^\s\"'@]{{1,64}})@[\w-]{{1,64}}[.:/]\w"),
+    (("--notify",), r"""--notify[= "',]{1,4}\w{1,20}://(?P<secret>[^\s"']{1,4096})"""),
     (("sig=", "signature=", "key="), r"(?i)[?&](?:[\w-]{0,20}signature|sig|key)=(?P<secret>[^\s&\"']{8,4096})"),
     (("bearer ",), r"(?i)bearer (?P<secret>(?=[a-z]{0,64}[\d._-]\w)[\w.~+/=-]{8,4096})"),
     (
@@ -60,6 +63,7 @@ _CONTROL = re.compile(
 _CI_COMMAND = re.compile(r"^([^\S\n]*:)(?=:)|(##)(?=\w{0,8}\[)", re.MULTILINE)
 
 
+@functools.lru_cache(maxsize=1024)
 def is_secret(name: str) -> bool:
     """Tell whether a variable of this name holds a secret."""
     name = name[-64:]
@@ -68,8 +72,10 @@ def is_secret(name: str) -> bool:
 
 def known_secrets() -> list[str]:
     """Return the values of this process's secret variables. They can then be masked whatever they look like."""
-    values = (os.environ.get(name, "") for name in os.environ if is_secret(name) and name != "PWD")
-    return [value for value in values if len(value) >= 8 and not value.startswith("/")]
+    names = (name for name in os.environ if name != "PWD" and is_secret(name))
+    values = (os.environ.get(name, "") for name in names)
+    urls = re.findall(r"""\w+://[^\s"']+""", os.environ.get("ERRORKIT_OPTIONS", ""))
+    return [value for value in values if len(value) >= 8 and not value.startswith("/")] + urls + OWN_SECRETS
 
 
 def _value_pattern(match: re.Match[str], before: str) -> re.Pattern[str]:

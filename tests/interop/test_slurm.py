@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import errorkit
-from support import PATIENCE, PYTHON, ROOT, execute, kill_tree, wait_for_file, wait_until, write
+from support import PATIENCE, PYTHON, ROOT, cli, execute, kill_tree, wait_for_file, wait_until, write
 
 JOB = """
     import os, sys, time
@@ -118,13 +118,90 @@ def test_the_documented_script_requeues_only_when_a_retry_can_help(error, runs, 
         "job.py",
         f"import os\nif os.environ['SLURM_PROCID'] == '1' and 'SLURM_RESTART_COUNT' not in os.environ:\n    raise {error}",
     )
-    number = execute(
-        "sbatch", "--parsable", "-N2", ROOT / "docs/requeue.sbatch", PYTHON, "job.py", env=cluster
-    ).stdout.strip()
-    wait_until(lambda: not execute("squeue", "-h", "-j", number, env=cluster).stdout)
+    number = sbatch(cluster, "-N2", ROOT / "docs/requeue.sbatch", PYTHON, "job.py")
     report = errorkit.explain(f"evidence/{number}")
     assert (len(report.attempts) + 1, report.failed) == (runs, runs == 1)
     assert "Root cause: rank 1 on n2" in Path(f"slurm-{number}.out").read_text()
+
+
+SWEEP = """
+    import os, signal
+    task = int(os.environ["SLURM_ARRAY_TASK_ID"])
+    print("step 1 loss=2.5", flush=True)
+    if not os.path.exists("mended"):
+        if task in (2, 3, 4):
+            {}["label"]
+        if task == 6:
+            raise RuntimeError("CUDA error: uncorrectable ECC error encountered")
+        if task == 7:
+            os.kill(os.getpid(), signal.SIGSEGV)
+    print("done")
+"""
+
+
+def sbatch(cluster, *arguments):
+    number = execute("sbatch", "--parsable", *arguments, env=cluster).stdout.strip()
+    wait_until(lambda: not execute("squeue", "-h", "-j", number, env=cluster).stdout)
+    return number
+
+
+@pytest.mark.parametrize("evidence", ["shared", "logs"])
+def test_an_array_is_triaged_and_its_failed_tasks_are_submitted_again(evidence, cluster):
+    os.mkdir("logs")
+    run = "errorkit run --dir shared --" if evidence == "shared" else ""
+    script = [
+        "-o",
+        "logs/%x-%A_%a.out",
+        "-e",
+        "logs/%x-%A_%a.err",
+        "--wrap",
+        f"srun {run} {PYTHON} {write('job.py', SWEEP)}",
+    ]
+    number = sbatch(cluster, "--array=0-7", *script)
+    for paths in {(evidence,), (evidence, "logs")}:
+        result = errorkit.triage(*paths)
+        assert [(cause.summary[:19], cause.jobs, cause.retryable) for cause in result.causes] == [
+            ("KeyError: 'label'", tuple(f"{number}_{task}" for task in (2, 3, 4)), False),
+            ("RuntimeError: CUDA ", (f"{number}_6",), True),
+            ("Killed by SIGSEGV (", (f"{number}_7",), None),
+        ]
+        assert (len(result.jobs), result.suspect_hosts, result.notes) == (8, (), ())
+    assert errorkit.explain(evidence).failed
+    failed, retryable = (cli("triage", evidence, "--tasks", which).stdout.strip() for which in ("failed", "retryable"))
+    assert (failed, retryable) == ("2-4,6-7", "6")
+
+    write("mended", "")
+    again = sbatch(cluster, f"--array={failed}", *script)
+    assert [job.task for job in errorkit.triage(evidence).jobs if job.array == int(again)] == [2, 3, 4, 6, 7]
+    assert cli("triage", evidence, "--tasks", "failed").stdout == ""
+
+
+FLAKY = """
+    import os, time
+    task, restart = os.environ["SLURM_ARRAY_TASK_ID"], int(os.environ.get("SLURM_RESTART_COUNT", 0))
+    open(f"ran-{task}-{restart}", "w").write(".")
+    if (task, restart) == ("1", 0):
+        time.sleep(600)
+    if (task, restart) == ("1", 1):
+        raise RuntimeError("CUDA error: uncorrectable ECC error")
+    print("done")
+"""
+
+
+def test_the_documented_script_requeues_one_task_and_leaves_slurms_own_requeue_alone(cluster):
+    """The last task has the array's own id."""
+    script = ROOT / "docs/requeue.sbatch"
+    number = execute(
+        "sbatch", "--parsable", "--array=0-1", script, PYTHON, write("job.py", FLAKY), env=cluster
+    ).stdout.strip()
+    wait_for_file("ran-1-0")
+    execute("scontrol", "requeue", f"{number}_1", env=cluster)
+    wait_until(lambda: not execute("squeue", "-h", "-j", number, env=cluster).stdout)
+    assert sorted(map(str, Path().glob("ran-*"))) == ["ran-0-0", "ran-1-0", "ran-1-1", "ran-1-2"]
+    assert Path(f"evidence/{number}_1/.retries").read_text() == "1\n"
+    logs = list(Path().glob("slurm-*.out"))
+    for paths in (["evidence"], logs, ["evidence", *logs]):
+        assert [(job.task, job.failed) for job in errorkit.triage(*paths).jobs] == [(0, False), (1, False)]
 
 
 STUCK = """

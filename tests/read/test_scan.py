@@ -14,6 +14,10 @@ from xopen import zstd
 import errorkit
 from errorkit import limits
 from errorkit.read.logs import scan
+from errorkit.read.logs.catalogue import catalogue
+from errorkit.read.logs.lines import Lines
+from errorkit.read.logs.prefixes import NOBODY, Origin
+from errorkit.read.logs.work import sign_of
 from support import PEER_LOST, ROOT, execute, explain_log, functions, traceback_text
 
 WORK = "2026-01-01 10:00:00 INFO step 10 loss=2.7000\n" * 100_000
@@ -24,7 +28,9 @@ def test_both_scanners_find_the_same_failure_in_the_middle(monkeypatch):
     fast = explain_log(WORK + FAILURE + WORK)
     assert "hyperscan" in sys.modules
     monkeypatch.setitem(sys.modules, "hyperscan", None)
+    catalogue.cache_clear()
     assert errorkit.explain("job.log") == fast
+    catalogue.cache_clear()
     assert (fast.root_cause.summary, fast.root_cause.source) == ("KeyError: 1", "job.log:100001")
 
 
@@ -170,3 +176,24 @@ def test_no_pattern_runs_away_on_a_long_near_match():
     """A pattern that took exponential time would never return. The benchmarks measure growth."""
     done = execute(sys.executable, ROOT / "benchmarks/near_matches.py", "--once")
     assert re.fullmatch(r"\d{3,} near matches read\n", done.stdout), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("end", "summary"),
+    [
+        ("", None),
+        ("Fatal error: the inlet has no faces\n" + "cell 1\n" * 30, "Fatal error: the inlet has no faces"),
+        ("".join(f"ERROR step {n} has no input file\n" for n in range(20)), "ERROR: step 0 has no input file"),
+    ],
+)
+def test_the_end_is_read_from_the_last_steady_work(end, summary):
+    root = explain_log("Fatal error: the cache is gone\n" + "step 1 loss=2.5\n" * 100 + end).root_cause
+    assert (root and root.summary) == summary
+
+
+def test_lines_that_differ_only_in_digits_keep_their_own_meaning():
+    assert [sign_of(f"tests: {count} failed, all done") for count in "105"] == ["trouble", "success", "trouble"]
+    assert [Lines().restore(f"{n}: {n}x3 a\n")[0][:2] for n in "03"] == [
+        (NOBODY, "0: 0x3 a"),
+        (Origin(task=3), "3x3 a"),
+    ]

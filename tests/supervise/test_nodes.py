@@ -71,6 +71,9 @@ def test_a_folder_used_again_never_mixes_runs():
         lambda rank: {"PMI_RANK": rank, "PMI_SIZE": "2"},
         lambda rank: {"JOB_COMPLETION_INDEX": rank, "HOSTNAME": f"train-{rank}"},
         lambda rank: {"OMPI_COMM_WORLD_RANK": rank, "PMIX_NAMESPACE": "9"},
+        lambda rank: {"PALS_RANKID": rank, "PALS_APID": "3f2a", "PBS_JOBID": "81.server", "PBS_NODENUM": "0"},
+        lambda rank: {"JSM_NAMESPACE_RANK": rank, "JSM_NAMESPACE_SIZE": "2", "LSB_JOBID": "81"},
+        lambda rank: {"PMIX_RANK": rank, "PMIX_NAMESPACE": "prte@1"},
         lambda rank: {"RANK": rank, "ERRORKIT_RUN_ID": "a name/with ../ in it"},
     ],
 )
@@ -81,6 +84,47 @@ def test_each_launchers_nodes_find_each_other_and_a_repeated_name_is_a_new_run(v
     report = errorkit.explain("shared")
     assert (report.root_cause.rank, [group.ranks for group in report.groups]) == (1, [(1,), (0,)])
     assert [each.summary for each in report.attempts] == ["KeyError: 'x'"]
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        lambda node: {"PBS_JOBID": "81.server", "PBS_NODENUM": str(node)},
+        lambda node: {"LSB_JOBID": "81", "LSF_PM_TASKID": str(node + 1)},
+        lambda node: {"PET_NNODES": "2", "PET_NODE_RANK": str(node), "PET_MASTER_ADDR": "train-node-0-0.train"},
+        lambda node: {"PET_NNODES": "2", "PET_NODE_RANK": str(node), "RANK": str(node), "WORLD_SIZE": "16", "MASTER_ADDR": "m"},
+    ],
+    ids=["pbs", "lsf", "kubeflow trainer", "kubeflow operator"],
+)  # fmt: skip
+def test_nodes_that_are_numbered_but_are_no_ranks_are_one_run(variables):
+    for sources in ((FALLOUT, "1 / 0"), (CAUSE, FALLOUT)):
+        for number, source in enumerate(sources):
+            execute_node(source, (), variables(number) | {"ERRORKIT_HOST": f"n{number}"})
+    report = errorkit.explain("shared")
+    assert ([(each.role, *each.hosts) for each in report.groups], report.notes) == (
+        [("cause", "n0"), ("fallout", "n1")],
+        (),
+    )
+    assert [each.host for each in report.attempts] == ["n1"]
+
+
+@pytest.mark.parametrize(
+    ("command", "env", "supervisors", "name", "task"),
+    [
+        ("python", {"PET_NNODES": "1:4", "PET_RDZV_ENDPOINT": "w:1"}, 1, "kubeflow-w:1", None),
+        ("python", {"PET_NNODES": "1", "RANK": "0", "WORLD_SIZE": "8"}, 1, None, None),
+        ("python", {"PET_NNODES": "2", "RANK": "9", "WORLD_SIZE": "16", "TORCHELASTIC_RUN_ID": "r"}, 16, "r", None),
+        ("python", {"LSB_JOBID": "81"}, 1, None, None),
+        ("torchrun --nnodes 2", {"LSB_JOBID": "81", "LSB_JOBINDEX": "3"}, 2, "lsf-81", "81_3"),
+        ("torchrun --nnodes 2", {"SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "1", "SLURM_JOB_NUM_NODES": "1"}, 2, "torchrun", None),
+    ],
+    ids=["elastic", "one pod", "under torchrun", "one command of a script", "a task of two nodes", "an array of nodes"],
+)  # fmt: skip
+def test_how_many_supervisors_a_job_has(command, env, supervisors, name, task, monkeypatch):
+    for variable, value in env.items():
+        monkeypatch.setenv(variable, value)
+    job = Job(command.split())
+    assert (job.supervisors(), job.shared_name(), job.task()) == (supervisors, name, task)
 
 
 def test_run_id_joins_supervisors_that_no_launcher_numbers():
@@ -123,7 +167,8 @@ def test_a_running_job_and_then_a_lost_node(start):
         "No failure so far: the job is still running",
     )
     kill_tree(doomed)
-    assert errorkit.explain("shared").confidence == "low"
+    alone = errorkit.explain("shared")
+    assert (alone.confidence, alone.retryable, alone.suspect_hosts) == ("low", None, ())
     node(0, FALLOUT)
     report = errorkit.explain("shared")
     root = report.root_cause
@@ -138,6 +183,31 @@ def test_a_running_job_and_then_a_lost_node(start):
         True,
         ("n1",),
         "high",
+    )
+
+
+@pytest.mark.parametrize(
+    ("container", "before", "used", "summary"),
+    [
+        (True, 950, 960, "Out of memory: it vanished with its supervisor, last seen using 960 MiB of 1,000 MiB"),
+        (False, 400, 700, "Out of memory: it vanished with its supervisor, last seen using 700 MiB of 1,000 MiB"),
+        (True, 700, 700, "Killed: its container vanished, last seen using 700 MiB of 1,000 MiB, with rank 1"),
+        (False, 700, 700, "Node lost: n1, its heartbeat stopped, with rank 1"),
+    ],
+)
+def test_a_heartbeat_that_stops_claims_only_what_its_memory_shows(container, before, used, summary):
+    node(1, "pass")
+    node(0, FALLOUT)
+    path = Path("shared/0001-slurm-7.0.0/node-1/node.json")
+    memory = {"before": before * limits.MIB, "used": used * limits.MIB, "limit": 1000 * limits.MIB}
+    path.write_text(
+        json.dumps(json.loads(path.read_text()) | {"exit_code": None, "container": container, "memory": memory})
+    )
+    os.utime(path, (0, 0))
+    report, lost = errorkit.explain("shared"), summary.startswith("Node")
+    assert (report.root_cause.summary, [each.role for each in report.groups]) == (summary, ["cause", "fallout"])
+    assert (report.retryable, report.suspect_hosts, report.confidence) == (
+        (True, ("n1",), "high") if lost else (None, (), "medium")
     )
 
 

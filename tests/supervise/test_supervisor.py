@@ -24,6 +24,7 @@ from support import (
     execute,
     functions,
     is_alive,
+    kill_tree,
     python,
     supervise,
     supervise_python,
@@ -263,3 +264,24 @@ def test_a_real_memory_kill(parent, small_cgroup):
     assert re.fullmatch(
         r"Out of memory: killed by the kernel, last seen using \d+ MiB, with a limit of 150 MiB", done.root["summary"]
     )
+
+
+def test_a_supervisor_that_is_killed_with_its_cgroup_leaves_its_memory_in_the_heartbeat(small_cgroup, start):
+    source = """
+        import glob, json, time
+        from errorkit.supervise.memory import Gauge
+        held, gauge = [], Gauge()
+        while gauge.read()["used"] < 137 * 2**20:
+            held.append(b"x" * 2**20)
+        while (json.load(open(*glob.glob("shared/*/*/node.json")))["memory"] or {"used": 0})["used"] < 136 * 2**20:
+            time.sleep(0.1)
+        open("full", "w").write(".")
+        time.sleep(600)
+    """
+    join = ["sh", "-c", f'echo $$ > {small_cgroup}/cgroup.procs; exec "$@"', "sh"]
+    job = start(*join, *ERRORKIT, "run", "--dir", "shared", "--", PYTHON, write("job.py", source))
+    wait_for_file("full")
+    kill_tree(job)
+    report = errorkit.explain("shared")
+    assert re.fullmatch(r"Out of memory: .*, last seen using 1[34]\d MiB of 150 MiB", report.root_cause.summary)
+    assert (report.retryable, report.suspect_hosts, report.confidence) == (None, (), "medium")

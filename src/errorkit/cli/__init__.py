@@ -18,9 +18,9 @@ def main(argv: list[str] | None = None) -> int:
             from .run import run
 
             return run(options)
-        from .explain import explain, inspect
+        from . import explain
 
-        (inspect if options.action == "inspect" else explain)(options)
+        getattr(explain, options.action)(options)
         sys.stdout.flush()
     except BrokenPipeError:  # As under `| head`. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

@@ -1,8 +1,10 @@
 """The flags, and their help."""
 
 import argparse
+import os
+import re
 
-from .. import __version__
+from .. import __version__, identity
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -17,6 +19,12 @@ _EXPLAIN = """examples:
   errorkit explain evidence/ --field retryable
 
 Exits 0 with a report, whatever it says, and 2 if nothing could be read."""
+_TRIAGE = """examples:
+  errorkit triage slurm-77_*.out
+  errorkit triage /shared/evidence -o triage.html
+  sbatch --array=$(errorkit triage logs/ --tasks retryable) sweep.sbatch
+
+Exits 0 with a result, whatever it says, and 2 if no job could be read."""
 _INSPECT = """examples:
   errorkit inspect /shared/evidence
   errorkit inspect $(pgrep -o torchrun) -v
@@ -31,13 +39,19 @@ _RUN = """examples:
   errorkit run --report report.html --notify github -- make test
   srun errorkit run --dir /shared/evidence -- torchrun --nnodes 16 ... train.py
 
+ERRORKIT_OPTIONS can hold default flags. Those given here come after them.
+
 Exits as the command did: 128+N after signal N, 126 or 127 if it could not
 start, and 124 if errorkit stopped it."""
 
 
+class _UsageError(Exception):
+    pass
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> "NoReturn":
-        self.exit(2, f"errorkit: {message} (see {self.prog} --help)\n")
+        raise _UsageError(re.sub(r"(?<=://)[^\s']+", "***", f"{message} (see {self.prog} --help)"))
 
 
 class _Formatter(argparse.RawDescriptionHelpFormatter):
@@ -60,6 +74,12 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _destination(text: str) -> str:
+    if text not in ("github", "kubernetes", "sentry") and "://" not in text:  # It is not shown, as it may be a secret.
+        raise argparse.ArgumentTypeError("give github, kubernetes, sentry or an Apprise URL")
+    return text
+
+
 def parser() -> argparse.ArgumentParser:
     top = _Parser(
         prog="errorkit",
@@ -68,21 +88,21 @@ def parser() -> argparse.ArgumentParser:
         formatter_class=_Formatter,
     )
     top.add_argument("--version", action="version", version=f"errorkit {__version__}")
-    actions = top.add_subparsers(dest="action", metavar="{explain,inspect,run}", required=True, prog="errorkit")
+    actions = top.add_subparsers(dest="action", metavar="{explain,inspect,run,triage}", required=True, prog="errorkit")
 
-    def action(name: str, purpose: str, epilog: str) -> argparse.ArgumentParser:
+    def action(
+        name: str, purpose: str, epilog: str, shown: str = "every error in full, and the process tree"
+    ) -> argparse.ArgumentParser:
         added = actions.add_parser(
             name, help=purpose, description=purpose, epilog=epilog, formatter_class=_Formatter, allow_abbrev=False
         )
-        added.add_argument(
-            "-v", "--verbose", action="store_true", help="show every error in full, and the process tree"
-        )
+        added.add_argument("-v", "--verbose", action="store_true", help=f"show {shown}")
         added.add_argument("--rules", metavar="FILE", action="append", default=[], help="add the rules in a TOML file")
         return added
 
-    def output_flags(add: "Callable[..., object]") -> None:
+    def output_flags(add: "Callable[..., object]", keys: str = "retryable or root_cause.rank") -> None:
         add("--format", choices=("text", "json", "markdown", "html"), help="the default is by -o's extension, or text")
-        add("--field", metavar="KEY", help="print one value of the JSON report, such as retryable or root_cause.rank")
+        add("--field", metavar="KEY", help=f"print one value of the JSON, such as {keys}")
         add("-o", "--output", metavar="FILE", help="write to a file")
 
     add = action("explain", "explain a job from its logs, error files or folders", _EXPLAIN).add_argument
@@ -122,20 +142,49 @@ def parser() -> argparse.ArgumentParser:
     )
     add(
         "--notify",
-        choices=("github", "kubernetes", "sentry"),
+        type=_destination,
+        metavar="WHERE",
         action="append",
         default=[],
-        help="send a failure there too",
+        help="send a failure there too: github, kubernetes, sentry or an Apprise URL",
     )
     add("--locals", action="store_true", help="record the local variables of each frame")
+
+    add = action("triage", "group many jobs by why they failed", _TRIAGE, "every cause and job").add_argument
+    add("paths", nargs="+", metavar="PATH", help="logs, run folders and saved reports, or folders of them")
+    add("--tasks", choices=("failed", "retryable"), help="print only those array indices, as sbatch --array takes them")
+    output_flags(add, "causes.0.summary")
     return top
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
     top = parser()
-    options = top.parse_args(argv)
-    if options.action == "run":
-        options.command = options.command[1:] if options.command[:1] == ["--"] else options.command
-        if not options.command:
-            top.error("run needs a command, as in: errorkit run -- python train.py")
+    try:
+        options = top.parse_args(argv)
+        if options.action == "run":
+            if defaults := os.environ.get(identity.OPTIONS):
+                options = _with_defaults(top, argv, defaults, options.notify)
+            options.command = options.command[1:] if options.command[:1] == ["--"] else options.command
+            if not options.command:
+                top.error("run needs a command, as in: errorkit run -- python train.py")
+        if options.action == "triage" and options.tasks and (options.format or options.field):
+            top.error("--tasks prints only indices, so it goes with neither --format nor --field")
+    except _UsageError as problem:
+        top.exit(2, f"errorkit: {problem}\n")
+    return options
+
+
+def _with_defaults(
+    top: argparse.ArgumentParser, argv: list[str], defaults: str, notify: list[str]
+) -> argparse.Namespace:
+    import shlex
+
+    try:
+        if top.parse_args(["run", *(flags := shlex.split(defaults))]).command:
+            raise ValueError("it may hold only flags")
+    except (_UsageError, ValueError) as problem:
+        raise _UsageError(f"{identity.OPTIONS}: {problem}") from None
+    options = top.parse_args(["run", *flags, *argv[1:]])
+    if identity.SUPERVISOR in os.environ:  # The supervisor above has these defaults too, and speaks for the job.
+        options.notify = notify
     return options

@@ -1,4 +1,4 @@
-"""`errorkit explain` and `errorkit inspect`, which put a report out alike."""
+"""`errorkit explain`, `inspect` and `triage`, which put their results out alike."""
 
 import argparse
 import json
@@ -10,22 +10,45 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from .. import api
-from ..model import Report
+from ..model import Report, Triage
 from ..redact import printable
 from ..render import render, terminal
 from ..render.json import data
+from ..render.text import layout as report_layout
+from ..render.triage import layout as triage_layout
+from ..render.triage import tasks
 from . import files
 
 _QUICK = 0.5  # Seconds. A read that is over sooner shows no progress.
 
 
 def explain(options: argparse.Namespace) -> None:
+    _spare_the_evidence(options)
+    total = sum(map(os.path.getsize, options.paths)) if all(map(os.path.isfile, options.paths)) else None
+    with _progress(in_bytes=True) as advance:
+        report = api.explain_with_progress(
+            options.paths, api.load_rules(options.rules), lambda size: advance(size, total)
+        )
+    _put_out(report, options)
+
+
+def triage(options: argparse.Namespace) -> None:
+    _spare_the_evidence(options)
+    with _progress(in_bytes=False) as advance:
+        result = api.triage_with_progress(options.paths, api.load_rules(options.rules), advance)
+    if not options.tasks:
+        _put_out(result, options)
+        return
+    indices, doubts = tasks(result, options.tasks == "retryable")
+    for doubt in doubts:
+        print("errorkit:", doubt, file=sys.stderr)
+    _write(indices and f"{indices}\n", options)
+
+
+def _spare_the_evidence(options: argparse.Namespace) -> None:
     replaces = options.output and os.path.isfile(options.output)
     if replaces and any(os.path.exists(each) and os.path.samefile(each, options.output) for each in options.paths):
         raise ValueError(f"{options.output} is part of the evidence, and -o would replace it")
-    with _progress(options.paths) as advance:
-        report = api.explain_with_progress(options.paths, api.load_rules(options.rules), advance)
-    _put_out(report, options)
 
 
 def inspect(options: argparse.Namespace) -> None:
@@ -34,12 +57,17 @@ def inspect(options: argparse.Namespace) -> None:
     _put_out(inspect.inspect(*options.targets, dir=options.dir, native=options.verbose, rules=options.rules), options)
 
 
-def _put_out(report: Report, options: argparse.Namespace) -> None:
+def _put_out(report: Report | Triage, options: argparse.Namespace) -> None:
     format = options.format or files.format_of(options.output or "")
     if format == "text" and not (options.output or options.field):
-        terminal.show(report, sys.stdout, options.verbose)
+        layout: Any = triage_layout if isinstance(report, Triage) else report_layout
+        terminal.show(lambda width: layout(report, width, options.verbose), sys.stdout)
         return
     text = _field(data(report), options.field) + "\n" if options.field else render(report, format, options.verbose)
+    _write(text, options)
+
+
+def _write(text: str, options: argparse.Namespace) -> None:
     if options.output:
         files.write(options.output, text)
     else:
@@ -61,25 +89,26 @@ def _field(value: Any, path: str) -> str:
 
 
 @contextmanager
-def _progress(paths: list[str]) -> Iterator[Callable[[int], None]]:
-    """Yield a function that counts bytes, and shows a bar on a terminal once reading has taken a while."""
+def _progress(in_bytes: bool) -> Iterator[Callable[[int, int | None], None]]:
+    """Yield a function that counts towards a total, and shows a bar on a terminal once reading has taken a while."""
     if sys.stderr is None or not sys.stderr.isatty():
-        yield lambda size: None
+        yield lambda size, total: None
         return
     began, done = time.monotonic(), 0
     bar: Any = None
     with ExitStack() as stack:
 
-        def advance(size: int) -> None:
+        def advance(size: int, total: int | None) -> None:
             nonlocal bar, done
             done += size
             if bar is None and time.monotonic() - began > _QUICK:
                 from rich.console import Console
-                from rich.progress import BarColumn, DownloadColumn, Progress
+                from rich.progress import BarColumn, DownloadColumn, MofNCompleteColumn, Progress
 
-                bar = Progress("Reading", BarColumn(), DownloadColumn(), console=Console(stderr=True), transient=True)
+                count = DownloadColumn() if in_bytes else MofNCompleteColumn()
+                bar = Progress("Reading", BarColumn(), count, console=Console(stderr=True), transient=True)
                 stack.enter_context(bar)
-                bar.add_task("", total=sum(map(os.path.getsize, paths)) if all(map(os.path.isfile, paths)) else None)
+                bar.add_task("", total=total)
             if bar is not None:
                 bar.update(bar.task_ids[0], completed=done)
 

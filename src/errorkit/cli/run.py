@@ -44,6 +44,11 @@ def run(options: argparse.Namespace) -> int:
     if options.locals:
         os.environ["ERRORKIT_LOCALS"] = "1"
 
+    if urls := [each for each in options.notify if "://" in each]:
+        from .. import redact
+
+        redact.OWN_SECRETS.extend(urls)
+
     printing: list[Callable[[float], bool]] = []
 
     def report_hang(folder: NodeFolder) -> None:
@@ -54,7 +59,9 @@ def run(options: argparse.Namespace) -> int:
     status, folder = supervisor.run(), supervisor.folder
     for done in printing:
         supervisor.wait_for_reader(done, [2])
-    if folder is not None and (status or options.report):
+    if folder is not None and (status or options.report or _may_owe_a_message(folder, options)):
+        if status and any(map(_is_per_job, options.notify)):
+            _attempt("could not tell the other nodes", folder.mark_failed)
         _attempt("could not explain the job", lambda: _deliver(_explain(folder, rules), status, supervisor, options))
     elif supervisor.relay.trouble:
         say(supervisor.relay.trouble)
@@ -101,15 +108,27 @@ def _deliver(report: Report, status: int, supervisor: Supervisor, options: argpa
     if options.report:
         text = render(report, files.format_of(options.report), options.verbose)
         _attempt("no report", lambda: files.write(options.report, text))
-    if not status:
-        return
     assert supervisor.folder is not None
-    if "github" in options.notify and supervisor.relay.tail.ends_within_a_line(1):
+    if status and "github" in options.notify and supervisor.relay.tail.ends_within_a_line(1):
         _attempt("could not notify github", print)
-    for name in dict.fromkeys(options.notify):
-        if name != "sentry" or _speaks_for_the_job(report, supervisor.folder):
-            _attempt(f"could not notify {name}", lambda: getattr(notify, name)(report))  # noqa: B023
-    supervisor.wait_for_reader(_in_background(lambda: _show(report, supervisor, options.verbose)), [2])
+    speaks = report.failed and any(map(_is_per_job, options.notify)) and _speaks_for_the_job(report, supervisor.folder)
+    # Nodes that share no folder cannot agree on one. Sentry groups their events, and for people the first speaks.
+    one_of_many = supervisor.folder.temporary and supervisor.job.supervisors() > 1 and supervisor.job.slot()
+    for where in dict.fromkeys(options.notify):
+        if (speaks if _is_per_job(where) else status) and not (one_of_many and "://" in where):
+            name = where.partition("://")[0]
+            _attempt(f"could not notify {name}", lambda: notify.send(where, report, supervisor.job.title()))  # noqa: B023
+    if status:
+        supervisor.wait_for_reader(_in_background(lambda: _show(report, supervisor, options.verbose)), [2])
+
+
+def _is_per_job(where: str) -> bool:
+    return where not in ("github", "kubernetes")
+
+
+def _may_owe_a_message(folder: NodeFolder, options: argparse.Namespace) -> bool:
+    """A node that failed and was unsure leaves the message to the last to end, whose own command may succeed."""
+    return any(map(_is_per_job, options.notify)) and folder.is_marked_failed()
 
 
 def _speaks_for_the_job(report: Report, folder: NodeFolder) -> bool:
@@ -123,6 +142,8 @@ def _speaks_for_the_job(report: Report, folder: NodeFolder) -> bool:
         os.mkdir(os.path.join(folder.run, ".notified"))
     except FileExistsError:
         return False
+    except OSError:  # The disk is full. Two messages are better than none.
+        pass
     return True
 
 
@@ -133,7 +154,7 @@ def _only_line(report: Report, supervisor: Supervisor) -> str | None:
 
 
 def _show(report: Report, supervisor: Supervisor, verbose: bool) -> None:
-    from ..render import terminal, wording
+    from ..render import terminal, text, wording
 
     # Not sys.stderr: a write that fails there is tried again at exit, and then changes the exit status.
     encoding = getattr(sys.stderr, "encoding", "utf-8")
@@ -142,5 +163,5 @@ def _show(report: Report, supervisor: Supervisor, verbose: bool) -> None:
             print(f"errorkit: {wording.one_line(line)}", file=stream)
             return
         stream.write("\n\n" if supervisor.relay.tail.ends_within_a_line(2) else "\n")
-        terminal.show(report, stream, verbose)
+        terminal.show(lambda width: text.layout(report, width, verbose), stream)
         print(f"\n{wording.verdict(report)}", file=stream)

@@ -26,6 +26,8 @@ class Verdict(NamedTuple):
 
 
 def decide(job: Job) -> Verdict:
+    if not job.events:
+        return _healthy(job, {})
     links = [link for heuristic in HEURISTICS for link in heuristic(job)]
     held = _holding(links)
     lasting = (each for each in job.events if each not in held or held[each].relation != "survived")

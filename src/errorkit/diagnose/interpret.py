@@ -136,7 +136,8 @@ class Classifier:
         else:
             # What was passed to sys.exit can be about a child. A line that happened to come last proves less.
             roles: tuple[Role, ...] = ("cause", "fallout", "wrapper") if what.chain else ("cause", "fallout")
-            rule = self._rule(f"SystemExit: {text}", *roles) or self._rule(name, "cause", "fallout")
+            rule = self._rule(f"SystemExit: {text}", *roles)
+            rule = rule or self._rule(f"{name}: {text}" if name == TITLES["signal"] else name, "cause", "fallout")
         stopped = kind in ("exit", "signal") and signal in exits.STOP_SIGNALS
         telling = text if not stopped and (what.chain or kind == "signal") else ""
         known = _known(name, telling, () if stopped else what.frames, rule)

@@ -14,8 +14,8 @@ def infer(job: Job, root: Event, doubted: bool, hang: Hang | None) -> Account | 
     hung, stuck = (hang.account, hang.culprits) if hang else (None, ())
     if root in job.caught and any(each.state in ("polling", "looping", "spinning") for each in stuck):
         return hung  # The error is only what its loop keeps catching.
-    if root.what.kind == "node" and root.account.ended is None:  # The whole job was killed at once.
-        return hung
+    if root.account.witness == "supervisor" and root.account.inference and root.account.ended is None:
+        return hung  # The whole job was killed at once.
     if root.meaning.category == MISMATCH:
         return mismatch.behind_an_abort(job.tree)
     fallout = [each for each in job.fallout if not each.account.work_followed]

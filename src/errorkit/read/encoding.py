@@ -1,7 +1,7 @@
 """Bytes into text."""
 
 # UTF-16 with no BOM needs no entry: without its NULs, it reads as one of these.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
 _NOT_ASCII = bytes(range(128, 256))
 
 
@@ -11,7 +11,7 @@ def encoding_of(start: bytes) -> str:
 
     sample = start.rstrip(_NOT_ASCII)
     best = from_bytes(sample, threshold=1, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
-    return best.encoding if best else "utf_8"
+    return best.encoding if best and best.encoding != "ascii" else "utf_8"
 
 
 def text_of(data: bytes) -> str:

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from .. import limits
 from .journal import SUFFIX
@@ -23,12 +24,43 @@ _ROTATED = re.compile(r"(?P<log>.+)[.-](?:(?P<date>\d{4}-?\d\d-?\d\d[\d_-]*)|(?P
 _NOT_A_JOBS = {"__pycache__", "node_modules", "site-packages"}
 
 
-class Finder:
+@dataclass
+class Found:
+    """What may be evidence under some paths."""
+
+    arguments: Sequence[str]
+    files: dict[str, bool] = field(default_factory=dict)  # Whether each was named.
+    nodes: list[str] = field(default_factory=list)  # The folders of supervisors.
+    folders: list[str] = field(default_factory=list)  # All that were searched.
+    problems: list[str] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)  # A note, if there are such files.
+    lost: set[str] | None = None  # The nodes whose heartbeat has stopped, if they were already watched.
+
+
+def find(arguments: Sequence[str]) -> Found:
+    found = Found(arguments)
+    finder = _Finder(found.problems)
+    for path in arguments:
+        is_folder = path != "-" and os.path.isdir(path)
+        found.files |= {} if is_folder else {path: True}
+        for file in finder.within(path) if is_folder else finder.beside(path):
+            found.files.setdefault(file, False)
+    found.nodes, found.folders, found.unread = sorted(finder.nodes), finder.folders, unread_note(finder.unread)
+    return found
+
+
+def unread_note(paths: list[str]) -> list[str]:
+    """Return a note on the files that were passed over for their names, and could be logs."""
+    names = ", ".join(paths[:3]) + (f" and {len(paths) - 3:,} more" if paths[3:] else "")
+    return [f"What could be a log was not read: {names}. Name a file to have it read."] if names else []
+
+
+class _Finder:
     def __init__(self, problems: list[str]) -> None:
         self.folders: list[str] = []  # All that were searched.
         self.nodes: set[str] = set()  # Those of supervisors, which are read whole, and not searched.
         self._problems = problems
-        self._unread: list[str] = []
+        self.unread: list[str] = []
         self._seen: set[tuple[int, int]] = set()
         self._listings: dict[str, dict[str, list[str]]] = {}
 
@@ -38,12 +70,6 @@ class Finder:
         if folder not in self._listings:
             self._listings[folder] = neighbours(folder)
         return self._listings[folder].get(name, [])
-
-    def unread(self) -> list[str]:
-        """Return a note on the files that were passed over for their names, and could be logs."""
-        names, more = ", ".join(self._unread[:3]), len(self._unread) - 3
-        names += f" and {more:,} more" if more > 0 else ""
-        return [f"What could be a log was not read: {names}. Name a file to have it read."] if names else []
 
     def within(self, folder: str, depth: int = 0) -> Iterator[str]:
         try:
@@ -73,7 +99,7 @@ class Finder:
             elif is_file and (entry.name.endswith((".json", SUFFIX)) or _may_be_text(entry.name)):
                 yield entry.path
             elif is_file and not _NO_LOG.search(entry.name):
-                self._unread.append(entry.path)
+                self.unread.append(entry.path)
 
 
 def is_named_as_a_log(path: str) -> bool:

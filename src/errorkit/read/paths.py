@@ -13,7 +13,7 @@ from ..model import Report
 from ..rules import Rule
 from . import errorfile, jsonfile, saved, torchrun
 from .encoding import text_of
-from .folders import Finder, is_named_as_a_log, rotations
+from .folders import Found, is_named_as_a_log, rotations
 from .journal import SUFFIX, read_journal
 from .logs.decode import Source
 from .logs.reader import Log
@@ -27,29 +27,33 @@ _STDIN = "standard input"
 _FIRST_READ = 64 * limits.KIB
 
 
-def read_paths(paths: Sequence[str], rules: Sequence[Rule], progress: Callable[[int], None]) -> Evidence | Report:
-    """Read everything under `paths`. A saved report, given alone, is returned as it is.
+class NoEvidenceError(ValueError):
+    """All was read, and none of it is about a job."""
+
+
+def read_found(found: Found, rules: Sequence[Rule], progress: Callable[[int], None]) -> Evidence | Report:
+    """Read one job's files. A saved report, given alone, is returned as it is.
 
     Raises ValueError, with one line for a user, if nothing could be read.
     """
-    reader = _Reader(rules, progress)
-    reader.read(paths)
-    reader.count_empty_attempts()
-    if reader.reports and len(paths) == 1:
+    reader = _Reader(rules, progress, found)
+    if reader.reports and len(found.arguments) == 1:
         return reader.reports[0]
     parts = [reader.logs] if reader.logs is not None else []
     if reader.agents:
         parts.append(torchrun.latest(list(reader.agents.values())))
-    if nodes := reader.finder.nodes:
-        parts += filter(None, [read_runs(sorted(nodes), rules, reader.problems)])
+    if found.nodes:
+        parts += filter(None, [read_runs(found.nodes, rules, reader.problems, found.lost)])
     if reader.reports:
         reader.problems.append("A saved report can only be explained by itself, and was left out.")
-    reader.problems += reader.finder.unread()
+    reader.problems += found.unread
+    if not parts and reader.unnamed_reports and len(found.files) == len(reader.unnamed_reports) == 1:
+        return saved.read_report(reader.unnamed_reports[0])
     if not parts:
         more = f" {len(reader.problems) - 1:,} more could not be read." if len(reader.problems) > 1 else ""
-        raise ValueError(
-            reader.problems[0] + more if reader.problems else f"No error file or log is in {', '.join(paths)}."
-        )
+        if reader.problems:
+            raise ValueError(reader.problems[0] + more)
+        raise NoEvidenceError(f"No error file or log is in {', '.join(found.arguments)}.")
     evidence = Evidence(notes=reader.problems)
     for part in parts:
         evidence.add(part)
@@ -73,23 +77,19 @@ def _with_ages(accounts: list[Account], logs: list[str]) -> list[Account]:
 
 
 class _Reader:
-    def __init__(self, rules: Sequence[Rule], progress: Callable[[int], None]) -> None:
+    def __init__(self, rules: Sequence[Rule], progress: Callable[[int], None], found: Found) -> None:
         self._rules, self._progress = rules, progress
         self.logs: Evidence | None = None
         self._log: Log | None = None  # The one whose parts are being read.
         self.log_paths: list[str] = []
         self.agents: dict[str, torchrun.Agent] = {}
         self.reports: list[Report] = []
-        self.problems: list[str] = []
-        self.finder = Finder(self.problems)
+        self.unnamed_reports: list[Any] = []
+        self.problems = list(found.problems)
+        self._read(found.files)
+        self._count_empty_attempts(found.folders)
 
-    def read(self, arguments: Sequence[str]) -> None:
-        files: dict[str, bool] = {}  # Whether each was named.
-        for path in arguments:
-            is_folder = path != "-" and os.path.isdir(path)
-            files |= {} if is_folder else {path: True}
-            for file in self.finder.within(path) if is_folder else self.finder.beside(path):
-                files.setdefault(file, False)
+    def _read(self, files: dict[str, bool]) -> None:
         rotated = rotations(files)
         older = {part for parts in rotated.values() for part in parts}
         for path in (each for each in files if each not in older):
@@ -97,9 +97,9 @@ class _Reader:
                 self._attempt(part, files[part])
             self._end_log(files[path])
 
-    def count_empty_attempts(self) -> None:
+    def _count_empty_attempts(self, folders: list[str]) -> None:
         """An attempt of torchrun's that left no file is still the latest."""
-        for folder in self.finder.folders:
+        for folder in folders:
             if where := torchrun.place(os.path.join(folder, "")):
                 self._agent(where[0]).attempt(where[1])
 
@@ -131,7 +131,7 @@ class _Reader:
         """Tell JSON from a log. In a folder, a file that is neither gets a note only if its name promised one."""
         data = file.read(_FIRST_READ)
         must_be_json = path.endswith((".json", ".JSON"))
-        if must_be_json or _start(data).startswith("{"):
+        if must_be_json or (b"{" in data[:64] and _start(data).startswith("{")):
             # Data sets and JSON lines can be huge, and only a record or a report is worth reading whole.
             if len(data) == _FIRST_READ and _OURS.search(_start(data)) and not _JSON_LINES.match(data):
                 data += file.read(limits.JSON_BYTES + 1 - len(data))
@@ -163,6 +163,8 @@ class _Reader:
         if saved.is_report(data):
             if named:
                 self.reports.append(saved.read_report(data))
+            else:
+                self.unnamed_reports.append(data)
             return True
         if not errorfile.is_error_file(data):
             return False

@@ -1,11 +1,25 @@
-"""The report as JSON. schemas/report.schema.json describes it."""
+"""A report or a triage as JSON. The files in schemas/ describe them."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import orjson
 
-from ..model import SCHEMA, Attempt, Branch, Error, Failure, Frame, Group, Report, StackGroup
+from ..model import (
+    SCHEMA,
+    Attempt,
+    Branch,
+    Cause,
+    Error,
+    Failure,
+    Frame,
+    Group,
+    JobResult,
+    Report,
+    StackGroup,
+    SuspectHost,
+    Triage,
+)
 
 # These are released, so a field of the model reaches the JSON only by being listed here.
 _KEYS: dict[type, str] = {
@@ -19,14 +33,18 @@ _KEYS: dict[type, str] = {
     Attempt: "name summary rank host fingerprint",
     Branch: "depth name count ranks outcome",
     StackGroup: "depth name count ranks state doing seconds frames",
+    Triage: "jobs causes suspect_hosts notes",
+    JobResult: "name failed state confidence array task fingerprint retryable hosts paths",
+    Cause: "fingerprint summary count jobs retryable confidence role frame advice source",
+    SuspectHost: "host failed jobs others_failed others_jobs",
 }
 
 
-def data(report: Report) -> dict[str, Any]:
+def data(report: Report | Triage) -> dict[str, Any]:
     return {"schema": SCHEMA, **_plain(report)}
 
 
-def dumps(report: Report) -> str:
+def dumps(report: Report | Triage) -> str:
     return orjson.dumps(data(report), option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE).decode()
 
 

@@ -13,7 +13,7 @@ _TRACEBACK_LINES = 120
 _LITERAL_FACTS = ("Seen", "Note", "Then", "Ended", "Path", "GPU", "Context", "Suspect", "Source")
 
 
-def _prose(text: str) -> str:
+def prose(text: str) -> str:
     """Escape what Markdown, or a site's mentions and links, would act on."""
     return re.sub(r"([\\`*_\[\]<>|~&#!$@]|:(?=//)|(?<=www)\.)", r"\\\1", wording.one_line(text))
 
@@ -22,7 +22,7 @@ def _ticks(text: str, least: int) -> str:
     return "`" * max([least - 1, *map(len, re.findall("`+", text))]) + "`"
 
 
-def _code(text: str) -> str:
+def code(text: str) -> str:
     text = wording.one_line(text)
     ticks = _ticks(text, 1)
     return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
@@ -34,23 +34,23 @@ def _block(lines: Iterable[str]) -> list[str]:
 
 
 def _row(group: Group) -> str:
-    return f"{wording.crowd(group)}: {_prose(group.label) if group.label else _code(group.summary)}"
+    return f"{wording.crowd(group)}: {prose(group.label) if group.label else code(group.summary)}"
 
 
 def brief(report: Report) -> str:
-    return _code(wording.verdict(report)) + "\n"
+    return code(wording.verdict(report)) + "\n"
 
 
 def document(report: Report) -> str:
     root = report.root_cause
-    lines = [f"### {_prose(wording.title(report))}", ""]
+    lines = [f"### {prose(wording.title(report))}", ""]
     if root is not None:
         stack = stacks.traceback(root) if root.frames or len(root.chain) > 1 else []
         if (extra := len(stack) - _TRACEBACK_LINES) > 0:
             stack[_TRACEBACK_LINES // 2 : -_TRACEBACK_LINES // 2] = [f"  ... {extra:,} lines were cut"]
-        lines += [_code(root.summary), "", *(_block(stack) if stack else [])]
+        lines += [code(root.summary), "", *(_block(stack) if stack else [])]
     for label, text in wording.facts(report):
-        lines.append(f"- **{label}:** {_code(cut(text, 1000)) if label in _LITERAL_FACTS else _prose(text)}")
+        lines.append(f"- **{label}:** {code(cut(text, 1000)) if label in _LITERAL_FACTS else prose(text)}")
     lines.append("")
     if report.stacks:
         more = [f"... and {len(report.stacks) - _STACKS:,} more"] if report.stacks[_STACKS:] else []
@@ -59,8 +59,8 @@ def document(report: Report) -> str:
         lines += ["**Last output**", "", *_block(map(wording.one_line, root.output))]
 
     sections = {heading: list(map(_row, groups)) for heading, groups in wording.others(report).items()}
-    sections["Earlier attempts"] = [_code(wording.attempt(each)) for each in reversed(report.attempts)]
-    sections["Notes"] = [_prose(note) for note in report.notes]
+    sections["Earlier attempts"] = [code(wording.attempt(each)) for each in reversed(report.attempts)]
+    sections["Notes"] = [prose(note) for note in report.notes]
     for heading, rows in sections.items():
         if rows:
             more = [f"- and {len(rows) - _ROWS:,} more"] if len(rows) > _ROWS else []

@@ -1,10 +1,10 @@
 """The text report, in colour where the stream is a terminal that wants it."""
 
 import os
+from collections.abc import Callable
 from typing import TextIO
 
-from ..model import Report
-from .text import layout, plain
+from .text import Line, joined
 
 _STYLES = {
     "alarm": "bold red",
@@ -16,14 +16,15 @@ _STYLES = {
 }
 
 
-def show(report: Report, stream: TextIO, verbose: bool = False) -> None:
+def show(layout: Callable[[int], list[Line]], stream: TextIO) -> None:
+    """`layout` gives the lines for a width."""
     if not stream.isatty() or os.environ.get("NO_COLOR"):
-        print(plain(report, verbose), file=stream)
+        print(joined(layout(80)), file=stream)
         return
     from rich.console import Console
     from rich.text import Text
 
     console = Console(file=stream, soft_wrap=True)
-    for line in layout(report, min(max(console.width, 40), 120), verbose):
+    for line in layout(min(max(console.width, 40), 120)):
         # As Text, so that nothing from the job is taken for rich's markup.
         console.print(Text.assemble(*((text, _STYLES.get(style, "")) for text, style in line)))

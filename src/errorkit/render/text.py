@@ -11,7 +11,7 @@ from . import stacks, wording
 
 Line = list[tuple[str, str]]  # Parts, each with its style: alarm, calm, answer, heading, place, faint or none.
 
-_SCREEN = 23  # Rows, with one to spare for the prompt.
+SCREEN = 23  # Rows, with one to spare for the prompt.
 _LABEL = 9
 
 
@@ -36,7 +36,11 @@ _DETAILS = (
 
 
 def plain(report: Report, verbose: bool = False) -> str:
-    return "\n".join("".join(text for text, _ in line).rstrip() for line in layout(report, 80, verbose))
+    return joined(layout(report, 80, verbose))
+
+
+def joined(lines: list[Line]) -> str:
+    return "\n".join("".join(text for text, _ in line).rstrip() for line in lines)
 
 
 def layout(report: Report, width: int, verbose: bool) -> list[Line]:
@@ -44,13 +48,13 @@ def layout(report: Report, width: int, verbose: bool) -> list[Line]:
         return [*_lines(report, width, _EVERYTHING), *_in_full(report)]
     for detail in _DETAILS:
         lines = list(_lines(report, width, detail))
-        if len(lines) <= _SCREEN:
+        if len(lines) <= SCREEN:
             return lines
     lines = [line for line in lines if line]
-    return lines if len(lines) <= _SCREEN else [*lines[: _SCREEN - 1], [("  ... more with -v", "faint")]]
+    return lines if len(lines) <= SCREEN else [*lines[: SCREEN - 1], [("  ... more with -v", "faint")]]
 
 
-def _wrap(text: str, width: int, most: int) -> list[str]:
+def wrap(text: str, width: int, most: int) -> list[str]:
     lines = textwrap.wrap(text, width, break_on_hyphens=False)
     if len(lines) > most:
         lines[most - 1 :] = [lines[most - 1][: width - 3] + "..."]
@@ -61,7 +65,7 @@ def _lines(report: Report, width: int, detail: _Detail) -> Iterator[Line]:
     root = report.root_cause
     yield [(cut(wording.title(report), width), "alarm" if root else "calm")]
     if root is not None:
-        for line in _wrap(wording.one_line(root.summary), width - 2, detail.summary_lines):
+        for line in wrap(wording.one_line(root.summary), width - 2, detail.summary_lines):
             yield [(f"  {line}", "answer")]
         if root.frames:
             yield []
@@ -78,7 +82,7 @@ def _lines(report: Report, width: int, detail: _Detail) -> Iterator[Line]:
     attempts = [wording.attempt(each) for each in report.attempts[-detail.rows :]]
     yield from _section("Earlier attempts", attempts, len(report.attempts), width)
     shown, most = map(wording.one_line, report.notes[: detail.rows]), max(2, detail.fact_lines)
-    notes = [line for note in shown for line in _wrap(note, width - 2, most)]
+    notes = [line for note in shown for line in wrap(note, width - 2, most)]
     yield from _section("Notes", notes, len(notes) + len(report.notes[detail.rows :]), width)
 
 
@@ -90,7 +94,7 @@ def _facts(report: Report, room: int, detail: _Detail) -> Iterator[Line]:
         if label == "Source" and detail is not _EVERYTHING:
             yield from _labelled(label, [text if len(text) <= room else "..." + text[3 - room :]], "faint")
         else:
-            yield from _labelled(label, _wrap(text, room, max(detail.fact_lines, 3 if label == "Why" else 0)), "")
+            yield from _labelled(label, wrap(text, room, max(detail.fact_lines, 3 if label == "Why" else 0)), "")
 
 
 def _labelled(label: str, lines: list[str], style: str) -> Iterator[Line]:

@@ -70,6 +70,20 @@ DEATHS = (
         near_miss="ValueError: Time limit: must be set",
     ),
     Rule(
+        name="container-vanished",
+        pattern=r"^Killed: its container vanished",
+        advice="`kubectl describe pod` says why: a sudden memory kill, an eviction, a deletion or a lost machine.",
+        example="Killed: its container vanished, last seen using 200 MiB of 4,096 MiB",
+        near_miss="Killed by SIGKILL: its container vanished",
+    ),
+    Rule(
+        name="job-vanished",
+        pattern=r"^Node lost: every heartbeat",
+        advice="The scheduler's log or accounting may say why. Explain that log together with this folder.",
+        example="Node lost: every heartbeat stopped",
+        near_miss="Node lost: its heartbeat stopped",
+    ),
+    Rule(
         name="node-lost",
         pattern=r"^Node lost:",
         category=HARDWARE,

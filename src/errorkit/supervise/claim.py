@@ -19,11 +19,11 @@ def list_runs(root: str) -> list[tuple[int, str]]:
     return sorted((int(found[1]), found[2]) for found in matches if found)
 
 
-def claim(root: str, name: str | None, slot: int | str | None) -> str:
+def claim(root: str, name: str, slot: int | str | None) -> str:
     """Make this supervisor's folder. A run that already has its slot is an earlier one of the same name."""
     os.makedirs(root, 0o700, exist_ok=True)
     unique = f"{_safe(identity.host())}-{os.getpid()}"
-    name = _safe(name or f"{unique}-{os.urandom(2).hex()}")
+    name = _safe(name)
     node = unique if slot is None else _safe(f"node-{slot}")
     runs = list_runs(root)
     again = [int(each.rpartition("~")[2]) for _, each in runs if re.fullmatch(rf"{re.escape(name)}~\d+", each)]

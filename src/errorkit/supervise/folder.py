@@ -10,6 +10,7 @@ import time
 
 from .. import identity, limits
 from ..capture.guard import guarded
+from . import memory
 from .claim import claim, list_runs, remove_tree, temporary_root
 from .descriptors import say
 from .job import Job
@@ -31,13 +32,13 @@ class NodeFolder:
         if job.folder is not None:
             try:
                 self.root = os.path.abspath(job.folder)
-                self.path = claim(self.root, job.shared_name(), job.slot())
+                self.path = claim(self.root, job.run_name(), job.slot())
             except OSError as error:
                 self.temporary = True
                 say(f"cannot use {job.folder} ({error.strerror}), so the evidence goes to a temporary folder")
         if self.temporary:
             self.root = temporary_root()
-            self.path = claim(self.root, job.shared_name(), job.slot())
+            self.path = claim(self.root, job.run_name(), job.slot())
         self.run = os.path.dirname(self.path)
         nodes, place = job.supervisors(), identity.place(os.environ)
         self.shared = not self.temporary and (nodes > 1 or job.shared_name() is not None)
@@ -49,6 +50,8 @@ class NodeFolder:
             "nodes": nodes,
             "launcher": "torchrun" if job.nprocs else place.get("launcher"),
             "world_size": job.nprocs,
+            "container": "KUBERNETES_SERVICE_HOST" in os.environ,
+            "memory": None,
             "inspected": 0,
             "beat": 0,
             "beat_seconds": self.interval,
@@ -76,7 +79,9 @@ class NodeFolder:
 
     def start_beating(self) -> None:
         def beat() -> None:
+            gauge = guarded(memory.Gauge, quiet=True)
             while not self._ended.is_set():
+                self.record["memory"] = gauge and guarded(gauge.read, quiet=True)
                 guarded(self.update, quiet=True)
                 time.sleep(self.interval)  # A timed wait on the event never ends under a shim such as faketime.
 
@@ -121,11 +126,14 @@ class NodeFolder:
 
     def evidence(self) -> list[str]:
         """Return the folders that this node's report is made from: its run's, and those of the runs before it."""
-        if self.record["nodes"] > limits.NODES_READ_BY_ALL and os.path.basename(self.path) != "node-0":
+        if self.record["nodes"] > limits.NODES_READ_BY_ALL and self.path != min(self._nodes()):
             return [self.path]
         number, _, own = os.path.basename(self.run).partition("-")
         runs = [(each, name) for each, name in list_runs(self.root) if each < int(number) or name == own]
-        return [os.path.join(self.root, f"{each:04}-{name}") for each, name in runs]
+        return [os.path.join(self.root, f"{each:04}-{name}") for each, name in runs if _task(name) == _task(own)]
+
+    def _nodes(self) -> list[str]:
+        return [entry.path for entry in os.scandir(self.run) if entry.is_dir() and not entry.name.startswith(".")]
 
     def inspections(self) -> int:
         """Count the requests of `errorkit inspect`. On NFS only opening a file shows that it has grown."""
@@ -137,7 +145,16 @@ class NodeFolder:
 
     def all_have_begun(self) -> bool:
         nodes: int = self.record["nodes"]
-        return not self.shared or sum(entry.is_dir() for entry in os.scandir(self.run)) >= nodes
+        return not self.shared or len(self._nodes()) >= nodes
+
+    def mark_failed(self) -> None:
+        if self.shared:
+            os.makedirs(os.path.join(self.run, ".failed"), exist_ok=True)
+
+    def is_marked_failed(self) -> bool:
+        """Tell whether a node of this run has failed, and no message has gone out."""
+        failed, notified = (os.path.exists(os.path.join(self.run, name)) for name in (".failed", ".notified"))
+        return failed and not notified
 
     def prune(self, alive: set[int]) -> None:
         """Drop the oldest files of ended processes, so that a job which starts millions does not fill the disk."""
@@ -148,6 +165,10 @@ class NodeFolder:
             for _, name in sorted(files)[: -limits.PROCESSES]:
                 os.unlink(os.path.join(self.path, name))
             self.update(pruned=True)
+
+
+def _task(run: str) -> str | None:
+    return run.partition("+")[0] if run.startswith("task-") else None
 
 
 def _clock() -> str:

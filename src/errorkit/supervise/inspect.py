@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from .. import api
 from ..model import Report
-from ..read.folders import Finder
+from ..read.folders import find
 from ..read.jsonfile import integer
 from ..read.runs.node import Node
 from ..rules import Rule
@@ -55,16 +55,13 @@ def inspect(
 
 
 def _through(folders: list[str], rules: list[Rule]) -> Report:
-    finder = Finder([])
-    for folder in folders:
-        list(finder.within(folder))
-    if not finder.nodes:
+    if not (nodes := set(find(folders).nodes)):
         raise ValueError(f"{', '.join(folders)} is no folder of `errorkit run --dir`.")
-    began, silent = time.monotonic(), _ask(finder.nodes)
+    began, silent = time.monotonic(), _ask(nodes)
     report = api.explain(*folders, rules=rules)
     if report.state == "running" and not report.failed and not silent:  # It may have stopped just now.
         time.sleep(max(began + _WATCH_SECONDS - time.monotonic(), 0))
-        silent = _ask(finder.nodes)
+        silent = _ask(nodes)
         report = api.explain(*folders, rules=rules)
     notes = [f"{len(silent):,} supervisors did not answer, such as that of {silent[0].host}."] if silent else []
     return replace(report, notes=(*report.notes, *notes))

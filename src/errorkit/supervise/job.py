@@ -33,34 +33,79 @@ class Job:
                 "on several nodes --hang-timeout needs a shared --dir, since output on any node is progress on all"
             )
 
-    def _torchrun_option(self, name: str) -> str | None:
+    def _torchrun_option(self, name: str) -> str:
+        """torchrun also takes each flag from a variable, which is how Kubeflow starts it. Its workers inherit those."""
         flag = "--" + name.replace("-", "[-_]")
         found = re.search(rf"(?:torchrun|distributed\.run)\b.*?{flag}[= ]([\w.:-]+)", " ".join(self.command))
-        return found and found[1]
+        variable = "" if "TORCHELASTIC_RUN_ID" in os.environ else "PET_" + name.upper().replace("-", "_")
+        return found[1] if found else os.environ.get(variable, "")
 
     def supervisors(self) -> int:
-        """Return how many supervisors this job has, counting this one."""
-        agents = (self._torchrun_option("nnodes") or "").partition(":")[0]
-        return int(agents) if agents.isdigit() else identity.place(os.environ).get("world_size", 1)
+        """Return how many supervisors this job has, counting this one. Of an elastic job, the fewest."""
+        agents = self._torchrun_option("nnodes").partition(":")[0]
+        return int(agents) if agents.isdecimal() else identity.place(os.environ).get("world_size", 1)
 
     def slot(self) -> int | None:
         """Return which of them this is, if its launcher numbers them."""
-        agent = self._torchrun_option("node-rank") or ""
-        slot: int | None = identity.place(os.environ).get("rank", int(agent) if agent.isdigit() else None)
-        return slot
+        nodes = self._torchrun_option("node-rank"), *(_variable(each, "node") for each in ("pbs", "lsf"))
+        slot: int | None = identity.place(os.environ).get("rank")
+        return next((int(each) for each in nodes if each.isdecimal()), None) if slot is None else slot
+
+    def task(self) -> str | None:
+        """Return "ARRAY_INDEX", if this is a task of an array, and is not one node of a job that its tasks make up."""
+        one_node = os.environ.get("SLURM_JOB_NUM_NODES") == "1" and os.environ.get("SLURM_NTASKS", "1") == "1"
+        return None if one_node and self.supervisors() > 1 else _task()
 
     def shared_name(self) -> str | None:
         """Return the name that they all work out for this run, without talking to each other."""
         env, place = os.environ, identity.place(os.environ)
         if name := self.run_id or identity.run_id(env):
-            return name
+            return name if name in (self.run_id, env.get(identity.RUN_ID)) else _joined(_batch_job(), name)
+        several = self._torchrun_option("nnodes").rpartition(":")[2] not in ("", "1") or self.supervisors() > 1
+        if (job := _batch_job()) and (several or self.slot() is not None):
+            return job
+        meeting = [self._torchrun_option(name) for name in ("rdzv-id", "rdzv-endpoint", "master-addr", "master-port")]
+        if several and "PET_NNODES" in env and any(meeting):
+            return "-".join(filter(None, ("kubeflow", *meeting)))
         if place.get("launcher") == "kubernetes":  # An indexed job's pods have the host names JOB-INDEX.
             return "k8s-" + re.sub(rf"-{place['rank']}(?:-\w{{5}})?$", "", env.get("HOSTNAME", ""))
-        if self.supervisors() <= 1:
-            return None
-        meeting = [self._torchrun_option(name) for name in ("rdzv-id", "rdzv-endpoint", "master-addr", "master-port")]
-        meeting += [env.get("MASTER_ADDR"), env.get("MASTER_PORT")]
-        return "-".join(filter(None, (place.get("launcher", "torchrun"), *meeting)))
+        meeting += [env.get("MASTER_ADDR", ""), env.get("MASTER_PORT", "")]
+        return "-".join(filter(None, (place.get("launcher", "torchrun"), *meeting))) if several else None
+
+    def run_name(self) -> str:
+        """Return the name of this run's folder. Its parts say which task and which scheduler's job it belongs to."""
+        env, task = os.environ, self.task()
+        batch = "SLURM_JOB_ID" in env and f"slurm-{env['SLURM_JOB_ID']}.batch.{env.get('SLURM_RESTART_COUNT', 0)}"
+        own = _joined(batch or _batch_job(), f"{identity.host()}-{os.getpid()}-{os.urandom(2).hex()}")
+        return _joined(task and f"task-{task}", self.shared_name() or own)
+
+    def title(self) -> str:
+        """Say which job this is, for a person who has many."""
+        job = self.task() or _variable("slurm", "job") or _batch_job() or self.shared_name()
+        script = next((word for word in self.command if re.fullmatch(r"[\w./-]+\.(?:py|sh)", word)), self.command[0])
+        return os.path.basename(script) + (f" (job {job})" if job else "")
+
+
+def _variable(launcher: str, role: str) -> str:
+    return identity.variable(os.environ, launcher, role) or ""
+
+
+def _joined(*parts: str | None) -> str:
+    return "+".join(filter(None, parts))
+
+
+def _batch_job() -> str | None:
+    """Name the job of a scheduler that has no steps."""
+    return next((f"{each}-{job}" for each in ("pbs", "lsf") if (job := _variable(each, "job"))), None)
+
+
+def _task() -> str | None:
+    for launcher in identity.LAUNCHERS:
+        # PBS calls a task "77[4].server". Outside an array, LSF's index is 0 and Grid Engine's is "undefined".
+        array, index = re.match(r"\d+", _variable(launcher, "array")), _variable(launcher, "task")
+        if array and index.isdecimal() and (launcher, index) != ("lsf", "0"):
+            return f"{array[0]}_{index}"
+    return None
 
 
 def python_command(module: str) -> list[str]:

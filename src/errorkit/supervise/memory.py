@@ -1,4 +1,4 @@
-"""The kernel's count of memory kills, and the limit that applies to this process."""
+"""The kernel's count of memory kills, and the use and the limit of this process's cgroup."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import os
 import re
 
 _ROOT = "/sys/fs/cgroup"
+_NO_LIMIT = 2**62  # Version 1 has no word for that, and gives a huge number.
 
 
 def _read(*path: str) -> str:
@@ -33,8 +34,34 @@ def kills() -> int:
     return next((int(count[1]) for count in counts if count), 0)
 
 
+def _tightest() -> tuple[int, str] | None:
+    """Return the lowest limit on this process's cgroups, and the folder of the one that has it."""
+    names = ("memory.max", "memory.limit_in_bytes")
+    given = ((_read(folder, name).strip(), folder) for folder in _cgroups() for name in names)
+    return min(
+        ((int(text), folder) for text, folder in given if text.isdigit() and int(text) < _NO_LIMIT), default=None
+    )
+
+
 def limit() -> int:
     import psutil
 
-    given = (_read(folder, name).strip() for folder in _cgroups() for name in ("memory.max", "memory.limit_in_bytes"))
-    return min([psutil.virtual_memory().total, *(int(each) for each in given if each.isdigit())])
+    return min([psutil.virtual_memory().total, *(_tightest() or ())[:1]])
+
+
+class Gauge:
+    """Memory in use under a cgroup's limit. If the kernel kills the whole cgroup, the last reading is all there is."""
+
+    def __init__(self) -> None:
+        self._cgroup = _tightest()
+        self._used: int | None = None
+
+    def read(self) -> dict[str, int | None] | None:
+        if self._cgroup is None:
+            return None
+        most, folder = self._cgroup
+        # Cached files fill any limit and are dropped to make room, so they do not count. Version 1 says "total_".
+        counts = dict(line.split() for line in _read(folder, "memory.stat").splitlines())
+        names = ("total_rss", "total_shmem") if "total_rss" in counts else ("anon", "shmem")
+        before, self._used = self._used, sum(int(counts.get(name, 0)) for name in names)
+        return {"used": self._used, "before": before, "limit": most}

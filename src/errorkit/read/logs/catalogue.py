@@ -3,10 +3,13 @@
 import functools
 import re
 
+from ... import limits
 from ...evidence import Extent
+from ...model import zeroed
 from ...rules import RULES, Rule
 from . import launchers, native, pytest, python, reports, runtimes, schedulers, scripts, steps, work, workflows
 from .formats import Format
+from .markers import Markers
 
 _WRITERS = launchers, schedulers, workflows, native, runtimes
 _FORMATS = (reports.VERDICT, *(format for module in _WRITERS for format in module.FORMATS))
@@ -18,14 +21,19 @@ class Catalogue:
     def __init__(self, own_rules: tuple[Rule, ...]) -> None:
         theirs, ours = ([_line_format(rule) for rule in rules if rule.marker] for rules in (own_rules, RULES))
         formats = (*theirs, *_FORMATS, *ours, runtimes.EXCEPTION, *scripts.FORMATS)
-        self._by_marker = [(marker, format) for format in formats for marker in format.markers]
-        words = {marker for marker, _ in self._by_marker} - _UNSCANNED
+        self._by_marker = [(zeroed(marker), marker, format) for format in formats for marker in format.markers]
+        words = {marker for _, marker, _ in self._by_marker} - _UNSCANNED
         words.update(python.MARKERS, pytest.MARKERS, reports.MARKERS, steps.MARKERS, work.MARKERS)
         words.update(*(each.markers for each in native.BY_LEVEL.values()))
-        self.markers = tuple(sorted(word.encode() for word in words))
+        self.markers = Markers(words)
+        self._candidates = functools.lru_cache(maxsize=limits.LINE_SHAPES)(self._marked)
+
+    def _marked(self, shape: bytes) -> list[tuple[str, Format]]:
+        """Return the formats whose markers a line of this shape may hold."""
+        return [(marker, format) for word, marker, format in self._by_marker if word in shape]
 
     def match(self, text: str, level: str | None) -> tuple[Format, re.Match[str]] | None:
-        for marker, format in self._by_marker:
+        for marker, format in self._candidates(zeroed(text)):
             if (
                 marker in text
                 and (match := format.first_pattern.search(text))

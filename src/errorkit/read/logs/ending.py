@@ -19,13 +19,14 @@ _WORK |= {"restart": 3, "step": 3}
 _LOGGED_WORK = 0.25
 _ALLOWED = {Severity.MENTION: 0.05, Severity.ERROR: 1, Severity.FATAL: 3}
 _ALLOWED_BEFORE_AN_EXIT = 4  # Times as much. The job is known to have failed, and buffers are flushed late.
+_MOST_ALLOWED = _ALLOWED[Severity.FATAL] * _ALLOWED_BEFORE_AN_EXIT
 _APART = 12  # Lines between two messages, at which the first no longer leads to the second.
 _CANDIDATES = 50  # Of one run of grave lines.
 
 _JOB_OVER = re.compile(
     r"(?i)\b(?:job|script|resources? us)|epilog|^(?:real|user|sys)\s|total|(?:end|finish)\w* (?:at|time)"
 )
-_ENDED_WELL = re.compile(r"(?i)\bnormal(?:ly)? terminat|\bterminated normally")
+_ENDED_WELL = re.compile(r"(?i)\b(?:normal(?:ly)?\s+terminat|terminated\s+normally)")
 
 
 class FatalMessage(NamedTuple):
@@ -54,8 +55,8 @@ class Ending:
 
     def skip(self, number: int, lines: int) -> None:
         """Lines that were not read are taken for plain output, which is a little work."""
-        for _ in range(min(int(lines * _WORK[None]), 20)):
-            self.read(number, Line(NOBODY, "..."), "progress")
+        if not self.over:
+            self._entries += [Entry(number, Line(NOBODY, "..."), "progress")] * min(int(lines * _WORK[None]), 20)
 
     def success(self) -> bool:
         """Whether the last lines, a scheduler's aside, say that the work is done, and none near them is grave."""
@@ -104,7 +105,7 @@ def _with_no_work_after(entries: list[Entry], exited: int) -> list[int]:
         entry = entries[index]
         if entry.number < exited and not crossed:  # What follows the job's end is clean-up, or another run.
             work, crossed = 0.0, True
-        if work >= _ALLOWED[Severity.FATAL] * _ALLOWED_BEFORE_AN_EXIT:
+        if work >= _MOST_ALLOWED:
             continue
         if level := severity(entry.line) if entry.sign not in ("retry", "epilogue") else Severity.NONE:
             if level < Severity.FATAL and _is_set_off(entries, index):
@@ -123,7 +124,7 @@ def _work(entry: Entry, exited: int) -> float:
         return _LOGGED_WORK if entry.line.level in ("I", "D") else 0 if STACK.search(entry.words) else _WORK[None]
     if entry.sign == "noise":
         return _WORK[None] / 2 * (bool(entry.words) and entry.number > exited and entry.words[0] != "@")
-    return _ALLOWED[Severity.ERROR] if _ENDED_WELL.search(entry.words) else _WORK.get(entry.sign, 0)
+    return _ALLOWED[Severity.ERROR] if _ENDED_WELL.search(entry.line.text) else _WORK.get(entry.sign, 0)
 
 
 def _is_set_off(entries: list[Entry], index: int) -> bool:

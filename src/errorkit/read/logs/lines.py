@@ -1,5 +1,6 @@
 """Undo what storing, shipping and pasting did to a line, and give back the lines that were first written."""
 
+import functools
 import html
 import json
 import re
@@ -8,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from ... import limits
 from ...model import zeroed
-from .prefixes import NOBODY, TIME, Line, Origin, Prefixes, level_of
+from .prefixes import NOBODY, TIME, Layout, Line, Origin, Prefixes, layout, level_of
 
 # Colour codes, also as they look once the escape character was dropped or spelled out.
 _COLOUR = re.compile(
@@ -40,27 +41,32 @@ _STARTS = (
 )
 _SPACED = re.compile(f" (?={'|'.join(_STARTS)})")
 _TIMED = re.compile(rf" (?=\[?(?=\d{{4}}-){TIME})")
-_RANK = re.compile(r"\[rank([0-9]{1,9})")
+# In a line whose digits are 0: a sign of JSON, colour, escapes or redrawing, or an address, whose digits matter.
+_DAMAGE = re.compile(r"[\r\n\x1b\\]|\}$|\^\[|#000|\[[0;]+m|&quot;|0x")
 _DECORATION = " \t|+│╭─-"
+
+
+@functools.lru_cache(maxsize=limits.LINE_SHAPES)
+def _layout_if_intact(shape: bytes) -> Layout | None:
+    """Most lines need nothing undone, and differ from an earlier one only in their digits."""
+    text = shape.decode().rstrip()
+    if _DAMAGE.search(text):
+        return None
+    found = layout(text)
+    words = len(text) - len(text[found.body :].lstrip(_DECORATION))
+    starts = [match.start() for match in (*_SPACED.finditer(text), *_GLUED.finditer(text))]
+    return found if len(starts) <= 3 and max(starts, default=0) <= words else None
 
 
 class Lines:
     def __init__(self) -> None:
         self._prefixes = Prefixes()
-        self._intact: set[bytes] = set()
 
     def restore(self, raw: str) -> Sequence[Line]:
-        """In a large job most lines are `[rank7]: ` and a text that, its numbers aside, was seen to be intact."""
-        head, _, text = raw.partition("]: ")
-        if not (head.startswith("[rank") and len(raw) < 500 and (rank := _RANK.fullmatch(head))):
-            return list(self._restore(raw))
-        line, shape = Line(Origin(int(rank[1])), text.rstrip()), zeroed(text)
-        if shape in self._intact:
-            return (line,)
-        lines = list(self._restore(raw))
-        if lines == [line] and len(self._intact) < 10_000:
-            self._intact.add(shape)
-        return lines
+        usual = len(raw) < 500 and raw.isascii() and self._prefixes.learned is None
+        if usual and (found := _layout_if_intact(zeroed(raw))):
+            return (found.line(raw.rstrip()),)
+        return list(self._restore(raw))
 
     def _restore(self, raw: str) -> Iterator[Line]:
         if "{" in raw and raw.rstrip().endswith("}") and (unwrapped := self._from_json(raw)):

@@ -61,6 +61,7 @@ def _numbered(forms: tuple[str, ...]) -> str:
 
 _KNOWN = re.compile(rf"[ \t]{{0,8}}(?:{_numbered(_FORMS)})(?:(?<! ) )?")
 _FIELDS = [name.partition("_")[2] for name in sorted(_KNOWN.groupindex, key=_KNOWN.groupindex.__getitem__)]
+_LONGEST = 600  # Characters, of all of a line's prefixes.
 _NUMBERS = ("rank", "local_rank", "task", "pid")
 _VARYING = re.compile(rf"{TIME}|\d+\.\d+(?![.\d])|\d{{8,}}")
 _DIGITS = re.compile(r"\d+")
@@ -72,32 +73,50 @@ def level_of(word: str) -> str:
     return "FATAL" if word.upper() == "FATAL" else word[0].upper()
 
 
+class Layout(NamedTuple):
+    """Where a line's text begins after the known prefixes, and where in those each field stands."""
+
+    body: int
+    fields: tuple[tuple[str, slice], ...]
+
+    def line(self, text: str) -> Line:
+        return _line(text[self.body :], {name: text[place] for name, place in self.fields}, NOBODY)
+
+
+def layout(text: str, position: int = 0) -> Layout:
+    fields = []
+    while position < _LONGEST and (match := _KNOWN.match(text, position)):
+        last = match.lastindex or 0  # No form has more than three groups.
+        groups = (number for number in range(max(1, last - 2), last + 1) if match[number])
+        fields += [(_FIELDS[number - 1], slice(*match.span(number))) for number in groups]
+        position = match.end()
+    return Layout(position, tuple(fields))
+
+
+def _line(text: str, fields: dict[str, str], outer: Origin) -> Line:
+    time, level, speaker = fields.pop("time", None), fields.pop("level", None), fields.pop("speaker", None)
+    if fields:
+        outer = outer._replace(**{key: int(value) if key in _NUMBERS else value for key, value in fields.items()})  # type: ignore[arg-type]
+    return Line(outer, text, time, level and level_of(level), speaker)
+
+
 class Prefixes:
     """Takes prefixes off the lines of one log: the known ones, and those that this log teaches."""
 
     def __init__(self) -> None:
         self._candidates: dict[str, set[str]] = {}
         self._shapes: dict[str, bool] = {}  # Each learned pattern, and whether its numbers tell writers apart.
-        self._learned: re.Pattern[str] | None = None
+        self.learned: re.Pattern[str] | None = None
 
     def split(self, text: str, outer: Origin = NOBODY) -> Line:
         position = 0
         fields: dict[str, str] = {}
-        while position < 600:
-            if match := _KNOWN.match(text, position):
-                if match.lastindex:
-                    fields.update((name, value) for name, value in zip(_FIELDS, match.groups(), strict=True) if value)
-            elif self._learned and (match := self._learned.match(text, position)):
-                fields = self._describe(match) | fields
-            else:
-                break
-            position = match.end()
-        if not fields:
-            return Line(outer, text[position:])
-        time, level, speaker = fields.pop("time", None), fields.pop("level", None), fields.pop("speaker", None)
-        if fields:
-            outer = outer._replace(**{key: int(value) if key in _NUMBERS else value for key, value in fields.items()})  # type: ignore[arg-type]
-        return Line(outer, text[position:], time, level and level_of(level), speaker)
+        while True:
+            position, places = layout(text, position)
+            fields.update((name, text[place]) for name, place in places)
+            if not (self.learned and position < _LONGEST and (match := self.learned.match(text, position))):
+                return _line(text[position:], fields, outer)
+            position, fields = match.end(), self._describe(match) | fields
 
     def _describe(self, match: re.Match[str]) -> dict[str, str]:
         prefix = match[0].strip()
@@ -131,5 +150,5 @@ class Prefixes:
         self._shapes[shape] = steady in seen
         ordered = sorted(self._shapes, key=len, reverse=True)
         self._shapes = {each: self._shapes[each] for each in ordered}
-        self._learned = re.compile(r"[ \t]{0,8}(?:" + "|".join(f"({each})" for each in ordered) + r")[ \t]?")
+        self.learned = re.compile(r"[ \t]{0,8}(?:" + "|".join(f"({each})" for each in ordered) + r")[ \t]?")
         return True

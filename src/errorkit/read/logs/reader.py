@@ -56,7 +56,7 @@ class Log:
             evidence.notes.append(
                 f"{self.path} holds more errors than are kept, so {dropped:,} of the commonest were cut."
             )
-        evidence.success = reader.ending.success()
+        evidence.success, evidence.hosts = reader.ending.success(), reader.surroundings.hosts
         if evidence.success or reader.ending.closed():
             evidence.state = "finished"
         return evidence, tuple(reader.surroundings.recent)

@@ -28,10 +28,10 @@ class Repeats:
 
     def read(self, chunk: bytes, start: int) -> int:
         """Read at least one line from `start`, and return where reading stopped."""
-        if (end := self._known_lines(chunk, start)) > start:
+        if self._writers and (end := self._known_lines(chunk, start)) > start:
             return end
         end = chunk.find(b"\n", start) + 1 or len(chunk)
-        match = _INDENTED.match(chunk, start)
+        match = _INDENTED.match(chunk, start) if self._writers else None
         writer = match and self._writers.get(match[1])
         before = writer.so_far() if writer else None
         tracebacks = self._parse(chunk[start:end])

@@ -1,21 +1,21 @@
 """Stream a log of any size, and pass on only the lines around its markers."""
 
-import functools
 import math
-import re
 import zlib
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Protocol
+from collections.abc import Iterable, Iterator
+from typing import Protocol
 
 from ... import limits
 from . import decode
+from .markers import Find, Markers
+from .work import is_progress
 
 _LINES_BEFORE = 24
 _LAST_LINES = 400
 _LAST_BYTES = 64 * limits.KIB
 _BYTES_BEFORE = 8 * limits.KIB
 _SAMPLED_CHUNKS = 32  # After a marker, the ends of this many chunks are read, to see whether work went on.
-_WORTH_HYPERSCAN = 2 * limits.MIB  # Below this, importing it takes longer than it saves.
+_STEADY_LINES = 12  # Of progress in a row. No message before so much work is taken for the fatal one.
 
 
 class Listener(Protocol):
@@ -35,19 +35,18 @@ class Listener(Protocol):
         """Read at least one line from `start`, and return where reading stopped."""
 
 
-def scan(source: decode.Source, markers: tuple[bytes, ...], listener: Listener) -> list[str]:
+def scan(source: decode.Source, markers: Markers, listener: Listener) -> list[str]:
     """Feed `listener` from `source`, and return notes on it. Raises ValueError if it is empty or is not text."""
     notes: list[str] = []
-    total = calm = packed = 0
+    calm = packed = 0
     listener.effort, listener.allowed = 0, math.inf
     held = b""  # A chunk with no marker. Its last lines are read only if a marker or the log's end comes next.
-    for chunk in _but_the_end(_whole_lines(decode.blocks(source, notes), markers, notes), end := bytearray()):
+    chunks, end = _whole_lines(decode.blocks(source, notes), markers, notes), bytearray()
+    for chunk, last_lines in _but_the_end(chunks, markers, end):
         if listener.effort > listener.allowed:
             listener.skip(_count_lines(chunk, 0, len(chunk)))
             continue
-        total += len(chunk)
-        fast = _hyperscan(markers) if total > _WORTH_HYPERSCAN else None
-        find = functools.partial(fast, memoryview(chunk)) if fast else _plain_finder(chunk, markers)
+        find = markers.finder(chunk)
         calm = calm + 1 if listener.idle and len(chunk) > _BYTES_BEFORE and find(0) == len(chunk) else 0
         if source.compressed and not calm:  # Parsing is far slower than unpacking, so it has its own limit.
             # A decompressor reads far ahead, so what was read of the file overstates what these lines took in it.
@@ -58,7 +57,7 @@ def scan(source: decode.Source, markers: tuple[bytes, ...], listener: Listener) 
             held = chunk
         else:
             _feed(listener, held, None)
-            _feed(listener, chunk, None if calm else find)
+            _feed(listener, chunk, None if calm else find, last_lines)
             held = b""
     _feed(listener, held, None)
     if listener.effort > listener.allowed:
@@ -68,22 +67,37 @@ def scan(source: decode.Source, markers: tuple[bytes, ...], listener: Listener) 
     return notes
 
 
-def _but_the_end(chunks: Iterator[bytes], end: bytearray) -> Iterator[bytes]:
-    """Hold back the log's last lines, which are all read, and leave them in `end`."""
+def _but_the_end(chunks: Iterator[bytes], markers: Markers, end: bytearray) -> Iterator[tuple[bytes, int]]:
+    """Hold back the log's last lines, which are all read, and leave them in `end`.
+
+    With each chunk comes the number of its own last lines that may lead up to a marker in what follows.
+    """
     last = b""
     for chunk in chunks:
         if len(chunk) < _LAST_BYTES and len(last) < 2 * limits.MIB:
             last += chunk
         else:
-            yield last
+            yield from [(last, _LINES_BEFORE)] if last else []
             last = chunk
     start = _back_up(last, 0, len(last), _LAST_LINES, _LAST_BYTES)
     start = last.rfind(b"\n", max(0, start - _BYTES_BEFORE), start) + 1 or start * (start > _BYTES_BEFORE)
+    lead_in, steady = _LINES_BEFORE, _steady_work(last, start)
+    if steady and markers.finder(last[start:steady])(0) == steady - start:
+        start, lead_in = steady, 0
     end += last[start:]
-    yield last[:start]
+    yield last[:start], lead_in
 
 
-def _feed(listener: Listener, chunk: bytes, find: Callable[[int], int] | None) -> None:
+def _steady_work(chunk: bytes, start: int) -> int | None:
+    """Return where the last run of enough progress lines begins, if one lies after `start`."""
+    position, count = len(chunk), 0
+    while count < _STEADY_LINES and position > start:
+        before = max(start, chunk.rfind(b"\n", start, position - 1) + 1)
+        position, count = before, count + 1 if is_progress(chunk[before:position]) else 0
+    return position if count == _STEADY_LINES else None
+
+
+def _feed(listener: Listener, chunk: bytes, find: Find | None, last_lines: int = _LINES_BEFORE) -> None:
     """`find` gives the next marker, if there is one. The end of the chunk counts as a marker too."""
     position, marker = 0, -1
     while position < len(chunk):
@@ -92,13 +106,16 @@ def _feed(listener: Listener, chunk: bytes, find: Callable[[int], int] | None) -
             return
         if position > marker and listener.idle:
             marker = find(position) if find else len(chunk)
-            start = _back_up(chunk, position, marker, _LINES_BEFORE, _BYTES_BEFORE)
+            start = _back_up(
+                chunk, position, marker, _LINES_BEFORE if marker < len(chunk) else last_lines, _BYTES_BEFORE
+            )
             if (wanted := listener.wanted(chunk, position, start)) < start:
                 marker, start = wanted, _back_up(chunk, position, wanted, 0, _BYTES_BEFORE)
             if start > position:
                 listener.skip(_count_lines(chunk, position, start))
                 position = start
-        position = listener.read(chunk, position)
+        if position < len(chunk):
+            position = listener.read(chunk, position)
 
 
 def _count_lines(chunk: bytes, start: int, end: int) -> int:
@@ -111,61 +128,11 @@ def _count_lines(chunk: bytes, start: int, end: int) -> int:
 def _back_up(chunk: bytes, earliest: int, position: int, lines: int, size: int) -> int:
     """Return the start of the line that is `lines` before `position`, or `size` bytes if that is nearer."""
     floor = max(earliest, position - size)
-    for _ in range(lines + 1):
-        position = chunk.rfind(b"\n", floor, position)
-        if position < 0:
-            return floor
-    return position + 1
+    before, *after = chunk[floor:position].rsplit(b"\n", lines + 1)
+    return floor + len(before) + 1 if len(after) > lines else floor
 
 
-def _plain_finder(chunk: bytes, markers: tuple[bytes, ...]) -> Callable[[int], int]:
-    upcoming = dict.fromkeys(markers, -1)
-
-    def find(start: int) -> int:
-        for marker, position in upcoming.items():
-            if position < start:
-                found = chunk.find(marker, start)
-                upcoming[marker] = found + len(marker) - 1 if found >= 0 else len(chunk)
-        return min(upcoming.values())
-
-    return find
-
-
-@functools.lru_cache(maxsize=4)
-def _database(markers: tuple[bytes, ...]) -> Any:
-    import hyperscan
-
-    database = hyperscan.Database()
-    database.compile([re.escape(marker) for marker in markers], ids=list(range(len(markers))))
-    return database
-
-
-def _hyperscan(markers: tuple[bytes, ...]) -> Callable[[memoryview, int], int] | None:
-    try:
-        import hyperscan
-
-        database = _database(markers)
-    except Exception:  # It has no wheel for this platform, or does not support this processor.
-        return None
-    scratch = hyperscan.Scratch(database)
-
-    def find(chunk: memoryview, start: int) -> int:
-        ends: list[int] = []
-
-        def stop_at_first(marker: int, begin: int, end: int, flags: int, context: object) -> bool:
-            ends.append(end)
-            return True
-
-        try:
-            database.scan(chunk[start:], stop_at_first, scratch=scratch)
-        except hyperscan.ScanTerminated:
-            return start + ends[0] - 1
-        return len(chunk)
-
-    return find
-
-
-def _whole_lines(blocks: Iterable[bytes], markers: tuple[bytes, ...], notes: list[str]) -> Iterator[bytes]:
+def _whole_lines(blocks: Iterable[bytes], markers: Markers, notes: list[str]) -> Iterator[bytes]:
     """Regroup `blocks` so that none ends within a line, unless that line is past the limit."""
     rest = b""
     for block in blocks:
@@ -176,7 +143,7 @@ def _whole_lines(blocks: Iterable[bytes], markers: tuple[bytes, ...], notes: lis
         elif len(rest := rest + block) > limits.LINE_BYTES:
             # The cut goes ahead of any marker near the end, so that a failure there stays in one piece.
             tail = rest[-2 * _BYTES_BEFORE :]
-            end = len(rest) - len(tail) + _plain_finder(tail, markers)(0) - 256
+            end = len(rest) - len(tail) + markers.finder(tail)(0) - 256
             note = f"has a line of over {limits.LINE_BYTES // limits.MIB} MiB, which was read in pieces"
             if note not in notes:
                 notes.append(note)

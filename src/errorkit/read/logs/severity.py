@@ -56,8 +56,7 @@ def is_routine(line: Line) -> bool:
 
 def severity(line: Line) -> Severity:
     text = line.text.strip()[:300]
-    lowered = text.lower()
-    if line.level == "W" or is_routine(line) or _HARMLESS.search(lowered):
+    if line.level == "W" or is_routine(line) or _HARMLESS.search(lowered := text.lower()):
         return Severity.NONE
     if line.level in ("C", "F", "FATAL") or _FATAL.search(lowered):
         return Severity.FATAL

@@ -16,6 +16,10 @@ _ENOUGH_PROGRESS = 20  # Lines. More would change no verdict.
 _EXCERPTS = 2000  # Failures that keep the lines before them. Those of a crowd are all alike.
 _LINE_CHARS = limits.STATEMENT_CHARS // 4
 _LEVELS = {"E": "ERROR: ", "C": "CRITICAL: ", "FATAL": "FATAL: "}
+_HOST = re.compile(
+    r"(?:[Rr]unning on|\b[Hh]ost(?:name)?|\b[Nn]ode|SLURMD_NODENAME)(?: host| node)?[ :=<]{1,4}"
+    r"([a-z][a-z_-]{0,30}\d[\w-]{0,30})(?![\w\[:-])"
+)
 _ATTEMPT = re.compile(r"(?i)attempt|retr")
 
 
@@ -25,6 +29,7 @@ class Surroundings:
         self._last: Sighting | None = None
         self._seen = self._progress = 0
         self._opening: list[str] = []  # The first lines. If they come again, so has the job.
+        self.hosts: set[str] = set()  # Job scripts often begin by saying where they run.
         self._trouble, self.step_failed = "", False
         self._lead_in: tuple[Line, Sign | None] | None = None
         self._dying: set[Origin] = set()
@@ -73,7 +78,9 @@ class Surroundings:
             self.remember(line, sign)
         self._lead_in = line, sign
         if self._last is None:
-            self._opening += [line.text] if len(self._opening) < OPENING_LINES else []
+            if len(self._opening) < OPENING_LINES:
+                self._opening.append(line.text)
+                self.hosts.update(_HOST.findall(line.text) if sign != "progress" else ())
         elif in_message:
             _add_work(self._last, line.origin, Work(anything=True))
         else:

@@ -1,8 +1,12 @@
 """What an ordinary line says about the job: that it works, tries again, or is on its way out."""
 
+import functools
 import re
 from collections.abc import Iterable, Sequence
 from typing import Literal
+
+from ... import limits
+from ...model import zeroed
 
 Sign = Literal["noise", "restart", "step", "retry", "trouble", "bar", "epilogue", "progress", "ending", "success"]
 
@@ -66,7 +70,19 @@ class SchedulerReport:
 
 def sign_of(text: str) -> Sign | None:
     lowered = text[:300].lower()
+    numbers_matter = "fail" in lowered or "http/" in lowered  # As in "0 failed", and in a response's status.
+    return _sign_of(lowered.encode("utf-8", "replace") if numbers_matter else zeroed(lowered))
+
+
+@functools.lru_cache(maxsize=limits.LINE_SHAPES)
+def _sign_of(shape: bytes) -> Sign | None:
+    lowered = shape.decode()
     return next((sign for sign, pattern in _SIGNS if pattern.search(lowered)), None)
+
+
+def is_progress(raw: bytes) -> bool:
+    """Tell whether a stored line, with its prefixes, says only that work went on."""
+    return b"\r" not in raw.rstrip() and sign_of(raw[:300].decode(errors="replace")) == "progress"
 
 
 def points_back(line: str) -> bool:
