@@ -11,6 +11,7 @@ if [ -n "$SLURM_ARRAY_TASK_ID" ]; then
     job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
 fi
 evidence="$PWD/evidence/$job"
+echo "Job started on node $SLURMD_NODENAME" # This divides the runs in the log.
 
 # Without --kill-on-bad-exit, the other nodes would wait out their collective's timeout.
 srun --kill-on-bad-exit errorkit run --dir "$evidence" -- "$@" && exit 0

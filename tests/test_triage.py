@@ -30,15 +30,15 @@ def test_the_screen(logs):
     assert cli("triage", "logs").stdout == (
         "8 jobs: 5 failed for 3 reasons, 2 finished, 1 with no sign of an end\n"
         + "".join(
-            f"\n{heading}\n  Line  train.py:20 in main  step_2()\n  Jobs  {jobs} of 77. A retry {retry}.\n"
-            f"  Open  logs/slurm-77_{task}.err:1\n"
+            f"\n{heading}\n  Line   train.py:20 in main  step_2()\n  Jobs   {jobs} of array 77\n  Retry  {retry}\n"
+            f"  Open   logs/slurm-77_{task}.err:1\n"
             for heading, jobs, retry, task in (
                 (f"3 jobs: {BUG}", "tasks 2-4", "will not help", 2),
                 (f"1 job: {FAULT}", "task 6", "can help", 6),
-                ("1 job: OSError: odd", "task 7", "may or may not help", 7),
+                ("1 job: OSError: odd", "task 7", "not known to help", 7),
             )
         )
-        + "\nLogs that just stop\n  task 1 of 77\n"
+        + "\nLogs that just stop\n  task 1 of array 77\n"
     )
 
 
@@ -49,6 +49,27 @@ def test_the_json_fits_its_schema(logs):
     assert (first["count"], first["jobs"], first["retryable"]) == (3, ["77_2", "77_3", "77_4"], False)
     assert first["fingerprint"] == errorkit.explain(*data["jobs"][2]["paths"]).fingerprint
     assert cli("triage", "logs", "--field", "causes.1.jobs").stdout == "77_6\n"
+
+
+def test_stops_and_exits_are_told_apart_by_their_words_but_not_by_their_numbers():
+    stop = "*** JOB 1 ON n1 CANCELLED AT 2026-01-01T10:00:00{} ***\n"
+    flag = "usage: a.py\na.py: error: unrecognized arguments: --rate {}\n"
+    texts = (
+        flag.format(1),
+        flag.format(25),
+        "a.c:1:1: error: expected a name\n",
+        stop.format(""),
+        stop.format(" DUE TO PREEMPTION"),
+    )
+    for number, text in enumerate(texts):
+        write(f"all/{number}.log", text)
+    causes = errorkit.triage("all").causes
+    assert [(cause.count, cause.retryable is True) for cause in causes] == [
+        (2, False),
+        (1, False),
+        (1, False),
+        (1, True),
+    ]
 
 
 def test_tasks(logs):
@@ -90,6 +111,23 @@ def test_one_bad_file_is_a_note_and_an_empty_log_is_a_job(logs):
         (5, "finished"),
         (9, "unknown"),
     ]
+
+
+def test_a_text_file_with_a_digit_in_its_name_is_a_job_if_it_reads_as_one():
+    write("all/scores1.txt", "0.91\n")
+    write("all/run2.txt", traceback_text(BUG))
+    result = errorkit.triage("all")
+    assert ([job.name for job in result.jobs], "were left out" in result.notes[0]) == (["all/run2.txt"], True)
+
+
+@pytest.mark.parametrize(
+    ("restarts", "reason", "failed"), [(2, "PREEMPTION", False), (2, "TIME LIMIT", True), (1, "PREEMPTION", True)]
+)
+def test_a_preemption_in_the_log_is_over_once_a_later_run_has_succeeded(restarts, reason, failed):
+    write("slurm-81.out", f"slurmstepd: error: *** JOB 81 ON n1 CANCELLED AT 2026-01-01T10:00:00 DUE TO {reason} ***\n")
+    for restart in range(restarts):
+        cli("run", "--dir", "shared", "--", "true", env={"SLURM_JOB_ID": "81", "SLURM_RESTART_COUNT": str(restart)})
+    assert [job.failed for job in errorkit.triage(".").jobs] == [failed]
 
 
 def test_a_bug_in_explaining_one_job_is_a_note(logs, monkeypatch):

@@ -22,6 +22,7 @@ from .read.paths import NoEvidenceError, read_found
 from .read.runs import lost_among
 from .rules import Rule
 
+_NO_LOGS = "Some text files were left out, as nothing shows that they are logs. Name a file to have it counted."
 _Result = tuple[Tallied | None, list[str]]  # With notes.
 
 
@@ -87,6 +88,8 @@ def _explain(rules: list[Rule], job: JobFiles) -> _Result:
         if os.environ.get("ERRORKIT_STRICT"):
             raise
         return None, [f"{paths[0]} could not be explained, through a bug in errorkit ({type(problem).__name__})."]
+    if not (report.failed or report.state != "unknown" or found.nodes or job.is_surely_a_job()):
+        return None, [_NO_LOGS]
     row = tallied(_safe(job.name), (job.array, job.task), list(map(_safe, paths)), report, set(map(_safe, hosts)))
     if row.cause is not None:
         source = paths[0] if isinstance(evidence, Report) else _to_open(row.cause.source or paths[0], found)
@@ -103,7 +106,7 @@ def _to_open(source: str, found: Found) -> str:
 
 
 def _near(path: str) -> str:
-    return path.removeprefix(os.path.join(os.getcwd(), ""))
+    return path.removeprefix(os.path.join(os.getcwd(), "")).removeprefix("./")
 
 
 def _ignore(size: int) -> None:

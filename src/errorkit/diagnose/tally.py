@@ -10,6 +10,7 @@ from typing import NamedTuple, get_args
 from .. import limits
 from ..model import Cause, Confidence, JobResult, Report, SuspectHost, Triage, own_frame
 
+_VARYING = re.compile(r"""'[^']*'|"[^"]*"|\S*[\d/]\S*""")
 _LEAST_FAILURES = 3
 _TIMES_AS_OFTEN = 3
 _BY_CHANCE = 0.05  # The most often that a sweep on healthy hosts may have one named.
@@ -22,6 +23,7 @@ class Tallied(NamedTuple):
     cause: Cause | None
     host: str | None  # Where it failed, unless that was no doing of the host's.
     suspected: bool  # Its own report suspects that host.
+    words: str = ""  # What tells apart the causes that share its fingerprint.
 
 
 def tallied(
@@ -49,15 +51,17 @@ def tallied(
         source=root.source,
     )
     host = root.host or (min(hosts) if len(hosts) == 1 else None)
-    return Tallied(job, cause, None if root.kind == "cancelled" else host, host in report.suspect_hosts)
+    # The fingerprint of a stop or an exit leaves out its message, and so is the same for a preemption and a Ctrl-C.
+    words = _VARYING.sub("", root.summary)[:80] if root.kind in ("exit", "cancelled") else ""
+    return Tallied(job, cause, None if root.kind == "cancelled" else host, host in report.suspect_hosts, words)
 
 
 def tally(results: Iterable[Tallied], notes: list[str]) -> Triage:
     rows = _named_apart(sorted(results, key=lambda each: _in_natural_order(each.job.name)))
-    alike: dict[str, list[tuple[str, Cause]]] = defaultdict(list)
+    alike: dict[tuple[str, str], list[tuple[str, Cause]]] = defaultdict(list)
     for each in rows:
         if each.cause is not None:
-            alike[each.cause.fingerprint].append((each.job.name, each.cause))
+            alike[each.cause.fingerprint, each.words].append((each.job.name, each.cause))
     causes = sorted(map(_merged, alike.values()), key=lambda cause: -cause.count)
     notes = list(dict.fromkeys(notes))
     if len(notes) > limits.NOTES:

@@ -34,6 +34,15 @@ class JobFiles(NamedTuple):
     task: int | None
     found: Found
 
+    def is_surely_a_job(self) -> bool:
+        """A text file that only has a digit in its name may as well hold results."""
+        files = self.found.files.items()
+        return not files or any(named or _is_evidence(os.path.basename(path)) for path, named in files)
+
+
+def _is_evidence(name: str) -> bool:
+    return is_named_as_a_log(name) or bool(re.search(rf"{_STREAM}|\.json$", name))
+
 
 def is_array(found: Found) -> bool:
     """Tell whether this is surely of several tasks. Numbers in other names than Slurm's own may be one job's ranks."""
@@ -69,13 +78,13 @@ def split(found: Found) -> tuple[list[JobFiles], list[str]]:
         seen.add(absolute)
         if where := torchrun.place(path):
             job(where[0], where[0], None).files[path] = named
-        elif named or is_named_as_a_log(name) or re.search(rf"\d|{_STREAM}|\.json$", name):
+        elif named or _is_evidence(name) or re.search(r"\d", name):
             numbered = next(filter(None, (pattern.search(name) for pattern in _NAMES)), None)
             id = "_".join(filter(None, numbered.group("array", "task"))) if numbered else ""
             slurm_log = os.path.join(folder, f"slurm-{id}")
             stem = _stem(f"{slurm_log}.out" if slurm_log in slurm_logs else base)
             owner = next(iter(owners[id])) if len(owners.get(id, ())) == 1 else stem
-            job(owner, base, numbered if numbered and numbered["task"] else None).files[path] = named
+            job(owner, base.removeprefix("./"), numbered if numbered and numbered["task"] else None).files[path] = named
         else:
             unread.append(path)
     for folder in found.folders:

@@ -33,7 +33,7 @@ def _members(jobs: Iterable[JobResult], most: int) -> str:
         else:
             arrays[job.array].add(job.task)
     names[:0] = [
-        f"{'task' if len(tasks) == 1 else 'tasks'} {ranges(sorted(tasks), 2 * most)} of {array}"
+        f"{'task' if len(tasks) == 1 else 'tasks'} {ranges(sorted(tasks), 2 * most)} of array {array}"
         for array, tasks in arrays.items()
     ]
     return "; ".join(names[:most]) + (f"; and {len(names) - most:,} more" if names[most:] else "")
@@ -51,7 +51,7 @@ def _facts(cause: Cause, jobs: dict[str, JobResult], most: int) -> dict[str, str
     facts = {
         "Line": f"{stacks.place(frame, short=True)}  {one_line(frame.code or '')}".rstrip() if frame else "",
         "Jobs": _members(map(jobs.__getitem__, cause.jobs), most),
-        "Retry": {True: "can help", False: "will not help", None: "may or may not help"}[cause.retryable],
+        "Retry": {True: "can help", False: "will not help", None: "not known to help"}[cause.retryable],
         "Open": one_line(cause.source or ""),
     }
     return {label: value for label, value in facts.items() if value}
@@ -125,13 +125,12 @@ def _in_full(cause: Cause, facts: dict[str, str], width: int, verbose: bool) -> 
     yield []
     heading = f"{plural(cause.count, 'job')}: {_summary(cause)}"
     yield from ([(line, "answer")] for line in text.wrap(heading, width, 10**6 if verbose else 2))
-    facts["Jobs"] += f". A retry {facts.pop('Retry')}."
     if verbose and cause.advice:
         facts["Try"] = one_line(cause.advice)
     for label, value in facts.items():
-        lines = [value] if label == "Open" else text.wrap(value, width - 8, 10**6 if verbose else 1 + (label == "Jobs"))
+        lines = [value] if label == "Open" else text.wrap(value, width - 9, 10**6 if verbose else 1 + (label == "Jobs"))
         for number, line in enumerate(lines):
-            yield [(f"  {'' if number else label:6}", "heading"), (line, "place" if label == "Line" else "")]
+            yield [(f"  {'' if number else label:7}", "heading"), (line, "place" if label == "Line" else "")]
 
 
 def _in_brief(causes: tuple[Cause, ...], width: int, room: int) -> Iterator[Line]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from ...evidence import AT_WORK, PROMPTLY_NS, Afterwards
-from ...rules.rule import MISSING
+from ...rules.rule import MISSING, PREEMPTED
 from ..events import Basis, Event, Link, earliest
 from .job import Job, few
 
@@ -21,7 +21,8 @@ def job_succeeded(job: Job) -> Iterator[Link]:
     statuses = job.evidence.statuses
     if statuses and not any(statuses) and not any(each.what.kind in ("hang", "node") for each in job.events):
         for each in job.events:
-            if each.account.witness != "log" or each.account.ended != "job":
+            requeued = each.meaning.category == PREEMPTED and job.evidence.earlier
+            if each.account.witness != "log" or each.account.ended != "job" or requeued:
                 yield Link(each, "survived", "observed", "No supervised command has failed.")
 
 
