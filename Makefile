@@ -49,5 +49,5 @@ $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.base
 	@touch $@
 
 $(VENV)/.torch: $(VENV)/.base
-	$(BIN)/pip install -q --disable-pip-version-check torch==2.13.0 numpy mpi4py
+	$(BIN)/pip install -q --disable-pip-version-check torch==2.13.0 mpi4py 'dask[distributed]' hydra-core typer uv
 	@touch $@

@@ -57,6 +57,12 @@ def explain_log(text):
     return errorkit.explain(write("job.log", text))
 
 
+def overlong(lines):
+    """Return the lines that pass 80 columns, though they hold no path and could have been wrapped."""
+    paths = ("  File  ", "  Source  ")
+    return [line for line in lines if len(line) > 81 and not line.startswith(paths) and " " in line[14:].strip(" .")]
+
+
 def functions(failure):
     return (
         [frame["function"] for frame in failure["frames"]]

@@ -29,7 +29,7 @@ SIGNATURES = {
     "Rule": "*, name, pattern, role='cause', category=None, retryable=None, advice=None, summary=None, marker=None, example=None, near_miss=None",
 }
 ATTRIBUTES = {
-    "ErrorHandler": "initialize record_exception dump_error_file override_error_code_in_rootcause_data _get_error_file_path",
+    "ErrorHandler": "initialize record_exception dump_error_file override_error_code_in_rootcause_data _get_error_file_path set_entrypoint_fn_name record_success maybe_enrich_signal_failure_message",
     "ChildFailedError": "report root_cause get_first_failure format_msg",
     "ProcessFailure": "error_file_data message timestamp signal_name timestamp_isoformat",
     "Report": "failed state root_cause confidence reasons groups advice retryable suspect_hosts fingerprint attempts tree notes stacks",

@@ -11,7 +11,8 @@ import errorkit
 from errorkit.read.logs.catalogue import _FORMATS
 from errorkit.redact import printable, redact
 from errorkit.render import render
-from support import error_file, supervise_python, traceback_text
+from errorkit.render.text import joined, layout
+from support import error_file, overlong, supervise_python, traceback_text
 
 SCHEMAS = {
     name: jsonschema.Draft202012Validator(
@@ -42,8 +43,8 @@ def check_every_renderer(report, edited=False):
     Path("saved.json").write_text(texts["json"], encoding="utf-8")
     assert errorkit.explain("saved.json") == report
     assert all(texts[format] == printable(texts[format]) for format in ("text", "markdown", "html"))
-    lines = str(report).split("\n")
-    assert (len(lines) <= 23, max(map(len, lines)) <= 81) == (True, True)
+    lines = joined(layout(report, 80, False)).split("\n")
+    assert (len(lines) <= 23, overlong(lines)) == (True, [])
 
 
 def explain_or_refuse(name, data):

@@ -28,6 +28,8 @@ __all__ = [
     "triage",
 ]
 
+_NOT_AVAILABLE = "<N/A>"  # PyTorch keeps this private, and launchers import it all the same.
+
 # A worker needs none of these, so it does not pay for importing them.
 _LAZY = {
     "ChildFailedError": "launch.child_failed",

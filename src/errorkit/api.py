@@ -4,6 +4,7 @@ import gc
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import cast
 
 from .diagnose import diagnose
 from .model import Report, Triage
@@ -16,13 +17,18 @@ from .rules import Rule
 Path = str | os.PathLike[str]
 
 
-def explain(*paths: Path, rules: Iterable[Rule | Path] = ()) -> Report:
+def explain(*paths: Path | BaseException, rules: Iterable[Rule | Path] = ()) -> Report:
     """Name the root cause in error files, logs and folders of either. "-" is standard input.
 
+    In place of paths it takes one `ChildFailedError`, errorkit's or PyTorch's.
     `rules` are tried before errorkit's own: each is a `Rule`, or the path of a TOML file of them.
     Raises ValueError if a rule is wrong, or if none of the paths can be read.
     """
-    return explain_with_progress(paths, load_rules(rules), lambda size: None)
+    if len(paths) == 1 and isinstance(paths[0], BaseException):
+        from .launch.child_failed import ranked
+
+        return ranked(paths[0], load_rules(rules))
+    return explain_with_progress(cast(tuple[Path, ...], paths), load_rules(rules), lambda size: None)
 
 
 def triage(*paths: Path, rules: Iterable[Rule | Path] = ()) -> Triage:
@@ -54,10 +60,10 @@ def triage_with_progress(paths: Iterable[Path], rules: list[Rule], progress: Cal
 
 def explain_with_progress(paths: Iterable[Path], rules: list[Rule], progress: Callable[[int], None]) -> Report:
     found = _find(paths, "explain")
-    # A large job's failures are many objects with no cycles, which the collector would walk again and again.
-    collecting = gc.isenabled()
     if is_array(found) and "-" not in found.files:
         return _explain_array(found, rules, progress)
+    # A large job's failures are many objects with no cycles, which the collector would walk again and again.
+    collecting = gc.isenabled()
     gc.disable()
     try:
         return _explain_job(found, rules, progress)

@@ -1,5 +1,6 @@
 """The public results: a `Report` on one job, a `Triage` of many, and what they are made of."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -28,6 +29,7 @@ TITLES: dict[Kind, str] = {
     "cancelled": "Cancelled",
     "node": "Node lost",
 }
+ARRAY = re.compile(r"\[?\w+\(shape=\([\w, ]*\), dtype=")  # How a record describes one, or a list of them.
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _LIBRARY_PLACES = ("site-packages", "dist-packages", "/lib/python", "/lib64/python", "\\Lib\\", "<frozen ", "node:")
 
@@ -71,7 +73,15 @@ class Frame(NamedTuple):
 
 def own_frame(frames: tuple[Frame, ...]) -> Frame | None:
     """Return the innermost frame in the job's own code."""
-    return next((frame for frame in reversed(frames) if not frame.in_library), None)
+    return next((frame for frame in reversed(without_c_stack(frames)) if not frame.in_library), None)
+
+
+def without_c_stack(frames: tuple[Frame, ...]) -> tuple[Frame, ...]:
+    """Leave out the native frames that Python 3.14 shows beneath its own."""
+    end = len(frames)
+    while end and frames[end - 1].line is None and ".so" in (frames[end - 1].file or ""):
+        end -= 1
+    return frames[:end] if end and frames[end - 1].line is not None else frames
 
 
 class Error(NamedTuple):

@@ -78,7 +78,7 @@ def test_on_one_host_the_earlier_cause_wins_and_both_are_shown():
 @pytest.mark.parametrize("skew", [-900, 900])
 def test_across_hosts_the_odd_one_out_wins_and_the_report_says_why(skew):
     report = job("KeyError: 1", "KeyError: 1", "OSError: disk", hosts="aab", seconds=[1000, 1000, 1000 + skew])
-    assert (report.root_cause.rank, "could not be established" in report.reasons[0]) == (2, True)
+    assert (report.root_cause.rank, "in unknown order" in report.reasons[0]) == (2, True)
 
 
 def test_the_same_error_on_every_rank():

@@ -1,6 +1,9 @@
 """Against PyTorch itself."""
 
+import importlib
+import inspect
 import json
+import re
 import socket
 import time
 
@@ -11,6 +14,7 @@ import errorkit
 from support import (
     ERRORKIT,
     PATIENCE,
+    ROOT,
     execute,
     functions,
     kill_tree,
@@ -176,6 +180,82 @@ def test_a_file_that_is_handed_up_reads_in_both_libraries(recorder, raiser, erro
     assert [(each["message"], each["errorCode"]) for each in messages] == [
         ("ZeroDivisionError: division by zero", 3)
     ] * 2
+
+
+# PyTorch's own parts, which none of its users was found to import or override.
+NOT_FOLLOWED = {"_EMPTY_ERROR_DATA", "_FAILURE_FORMAT_TEMPLATE", "_MSG_FORMAT_TEMPLATE", "_rm", "_format_failure"}
+NOT_FOLLOWED |= {"_get_error_data", "_set_no_reply_file"}
+
+
+@pytest.mark.parametrize("module", ["", ".error_handler", ".handlers"])
+def test_all_of_the_installed_pytorchs_surface_is_here(module):
+    ours, theirs = (importlib.import_module(library.__name__ + module) for library in (errorkit, pytorch))
+    constants = {name for name, value in vars(theirs).items() if name.isupper() and isinstance(value, (str, dict))}
+    assert {name: getattr(ours, name) for name in constants - NOT_FOLLOWED} == {
+        name: getattr(theirs, name) for name in constants - NOT_FOLLOWED
+    }
+    for name in theirs.__all__:
+        mine, original = getattr(ours, name), getattr(theirs, name)
+        members = [each for each in vars(original) if not each.startswith("__")] if inspect.isclass(original) else []
+        pairs = [
+            (mine, original),
+            *((getattr(mine, each), getattr(original, each)) for each in set(members) - NOT_FOLLOWED),
+        ]
+        for one, other in (pair for pair in pairs if callable(pair[1])):
+            expected = list(inspect.signature(other).parameters.values())
+            given = list(inspect.signature(one).parameters.values())[: len(expected)]
+            assert [each.name for each in given] == [each.name for each in expected], other
+            assert all(b.default in (b.empty, a.default) for a, b in zip(given, expected, strict=True)), other
+
+
+ELASTIC = """
+import sys, threading, time, torch, torch.distributed as dist
+from torch.distributed.launcher.api import LaunchConfig
+
+def train():
+    dist.init_process_group("gloo")
+    dist.barrier()
+    if dist.get_rank() == 1:
+        dist.destroy_process_group()
+        threading.Thread(target=time.sleep, args=(60,)).start()  # It dies last, so PyTorch notices another first.
+        raise ValueError("batch 3 has 0 rows")
+    time.sleep(2)
+    dist.all_reduce(torch.ones(4))
+
+if __name__ == "__main__":
+    config = LaunchConfig(1, 1, 2, rdzv_backend="static", rdzv_endpoint=f"127.0.0.1:{sys.argv[1]}", rdzv_configs={"rank": 0}, max_restarts=0, local_addr="127.0.0.1")
+    try:
+        launch(config, train)
+    except errorkit.ChildFailedError:
+        print("caught ours")
+    except ChildFailedError as error:
+        print("PyTorch names", error.get_first_failure()[0])
+"""
+
+
+def test_the_manuals_elastic_launch_names_the_cause(torchrun):
+    (manual,) = re.findall(r"(?s)```python\n(import errorkit\n.*?)```", (ROOT / "docs/pytorch.md").read_text())
+    output = python(manual + ELASTIC, torchrun[-1]).stdout
+    assert re.match(r"Root cause: rank 1 .*\n  ValueError: batch 3 has 0 rows\n", output), output
+    assert "\nPyTorch names " in output
+
+
+def test_pytorchs_record_hands_nothing_up_for_our_class(error_path):
+    error_path.parent.mkdir()
+    python("import errorkit\nerrorkit.record(lambda: 1 / 0)()", env={"TORCHELASTIC_ERROR_FILE": "child.json"})
+
+    def launch():
+        raise errorkit.ChildFailedError("job", {0: errorkit.ProcessFailure(0, 997, 3, "child.json")})
+
+    with pytest.raises(errorkit.ChildFailedError):
+        pytorch.record(launch)()
+    assert json.loads(error_path.read_text())["message"]["message"].startswith("ChildFailedError")
+
+
+def test_the_tensors_of_a_failing_line_are_described():
+    done = supervise_python("import torch\ntoken = torch.ones(8, 3)\ntorch.nn.Linear(4, 2)(token)")
+    for name, shape in (("token", "Tensor(shape=(8, 3)"), ("self.weight", "Parameter(shape=(2, 4)")):
+        assert f"      {name} = {shape}, dtype=torch.float32, device=cpu)\n" in done.stderr
 
 
 OUT_OF_STEP = """

@@ -155,3 +155,8 @@ def test_a_caught_error_after_logged_ones_is_not_sure():
     caught = traceback_text("OSError: 4 segments are bad", "run", "check")
     logs = (caught, "-- ERROR [io] -- a segment is short\nshutting down\n" + caught)
     assert [explain_log(log).confidence for log in logs] == ["high", "medium"]
+
+
+def test_a_tasks_progress_under_a_heading_is_not_its_reason():
+    heading = "Fatal error:\n  [1/2] scanning block 1\n  [2/2] scanning block 2\n"
+    assert explain_log(heading + "  the index has no rows\n").root_cause.summary == "the index has no rows"

@@ -182,12 +182,12 @@ def test_no_pattern_runs_away_on_a_long_near_match():
     ("end", "summary"),
     [
         ("", None),
-        ("Fatal error: the inlet has no faces\n" + "cell 1\n" * 30, "Fatal error: the inlet has no faces"),
+        ("Run aborted: the inlet has no faces\n" + "cell 1\n" * 30, "Run aborted: the inlet has no faces"),
         ("".join(f"ERROR step {n} has no input file\n" for n in range(20)), "ERROR: step 0 has no input file"),
     ],
 )
 def test_the_end_is_read_from_the_last_steady_work(end, summary):
-    root = explain_log("Fatal error: the cache is gone\n" + "step 1 loss=2.5\n" * 100 + end).root_cause
+    root = explain_log("Run aborted: the cache is gone\n" + "step 1 loss=2.5\n" * 100 + end).root_cause
     assert (root and root.summary) == summary
 
 

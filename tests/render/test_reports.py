@@ -10,7 +10,8 @@ import pytest
 
 import errorkit
 from errorkit.render import render
-from support import PEER_LOST, error_file, explain_log, traceback_text, write
+from errorkit.render.text import joined, layout
+from support import PEER_LOST, error_file, explain_log, overlong, traceback_text, write
 
 EXPECTED = Path(__file__).parent / "expected"
 NOON = 1_767_268_800
@@ -134,13 +135,13 @@ def test_the_fullest_report_still_fits_one_screen():
             path=["step"] * 30,
         )
     write("job/torn-error.json", "{")
-    lines = str(errorkit.explain("job")).splitlines()
-    assert (len(lines) <= 23, max(map(len, lines)) <= 80, lines[1].startswith("  Kind")) == (True, True, True)
+    lines = joined(layout(errorkit.explain("job"), 80, False)).splitlines()
+    assert (len(lines) <= 23, overlong(lines), lines[1].startswith("  Kind")) == (True, [], True)
 
 
 def test_a_jobs_text_stays_text():
     attack = "[red]x[/] <b>x</b> ``` `` @team [a](b) " + "word " * 7 + "::set-env name=A::b ##[error]c \x07"
-    report = explain_log(f"{attack}\n" + traceback_text(f"KeyError: {attack}\n::add-path::x", "<script>"))
+    report = explain_log(f"loaded {attack}\n" + traceback_text(f"KeyError: {attack}\n::add-path::x", "<script>"))
     text, markdown, page = (render(report, format, verbose=True) for format in ("text", "markdown", "html"))
     assert not re.search(r"(?m)^\s*::|##\[|\x07", text + markdown + page)
     assert "[red]x[/]" in text

@@ -293,7 +293,7 @@ LOST, LATE = "Connection closed by peer", "Timed out waiting 5000ms for recv ope
         (
             "open('go', 'w').close(); sys.exit(0)",
             LOST,
-            "Exited with status 0: left early, and its peers lost the connection to a peer",
+            "Exited with status 0: it left while the other ranks still needed it, and they lost the connection to a peer",
             "high",
         ),
         (

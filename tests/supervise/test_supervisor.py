@@ -1,5 +1,6 @@
 """The supervisor under strain, and the stops that it begins itself."""
 
+import json
 import os
 import re
 import resource
@@ -285,3 +286,23 @@ def test_a_supervisor_that_is_killed_with_its_cgroup_leaves_its_memory_in_the_he
     report = errorkit.explain("shared")
     assert re.fullmatch(r"Out of memory: .*, last seen using 1[34]\d MiB of 150 MiB", report.root_cause.summary)
     assert (report.retryable, report.suspect_hosts, report.confidence) == (None, (), "medium")
+
+
+@pytest.mark.parametrize(("delay_ms", "role"), [(0, "cause"), (500, "stopped")])
+def test_a_crash_that_came_before_its_pools_signal_is_no_answer_to_it(delay_ms, role):
+    """The pool signals its dead worker too, and reaps it later still."""
+    second = 1_800_000_000
+    signalled, ended = second * 10**9, (second + 1) * 10**9
+    rows = [
+        {"pid": 1, "exit_code": 1, "ended_ns": ended},
+        {"pid": 2, "parent": 1, "exit_code": -11, "ended_ns": ended - 9},
+    ]
+    write("run/1-a/n/1-1.journal", f"@process\tpid=1\n@signalled\tpid=2\tsignal=15\ttime={signalled}\n")
+    crash = write("run/1-a/n/2-1.journal", "@process\tpid=2\tparent=1\nFatal Python error: Segmentation fault\n")
+    rows.append({"pid": 3, "parent": 1, "exit_code": -15, "stopped_ns": signalled, "ended_ns": signalled + 9})
+    record = {"errorkit_node": 1, "exit_code": 1, "time_ns": ended, "processes": rows}
+    os.utime(write("run/1-a/n/node.json", json.dumps(record)), ns=(ended, ended))
+    os.utime(crash, ns=(0, signalled + delay_ms * 10**6))
+    report = errorkit.explain("run")
+    assert [group.role for group in report.groups if group.example.signal == "SIGSEGV"] == [role]
+    assert (report.confidence == "high") == (role == "cause")

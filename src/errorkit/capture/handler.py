@@ -27,6 +27,12 @@ class ErrorHandler:
     Subclass it to change the path or to send the error elsewhere too, and pass an instance to `record`.
     """
 
+    _fn_name: str | None = None
+
+    def set_entrypoint_fn_name(self, fn_name: str | None) -> None:
+        """Keep the decorated function's qualified name in `_fn_name`. `record` calls this before `initialize`."""
+        self._fn_name = fn_name
+
     def _get_error_file_path(self) -> str | None:
         """Return where the error goes, or None to have it only logged."""
         return os.environ.get(identity.ERROR_FILE)
@@ -39,6 +45,13 @@ class ErrorHandler:
     def record_exception(self, e: BaseException) -> None:
         """Write `e`, raised or not, to the error file. This never raises."""
         guarded(reserve.use, self._record_exception, e)
+
+    def record_success(self) -> None:
+        """Do nothing. `record` calls this when the entrypoint returns."""
+
+    def maybe_enrich_signal_failure_message(self, message: str, error_file: str) -> str:
+        """Return what `ChildFailedError` shows for a child that a signal killed. An override may add to it."""
+        return message
 
     def dump_error_file(self, rootcause_error_file: str, error_code: int = 0) -> None:
         """Make a child's error file this process's own, with the child's exit code in it."""

@@ -29,11 +29,13 @@ _SPARE_FRAMES = 100
 class Recording:
     """Records what is raised inside it, as a `with` block or around the functions that it decorates."""
 
-    def __init__(self, handler: ErrorHandler) -> None:
-        self._handler = handler
+    def __init__(self, handler: ErrorHandler, name: str | None = None) -> None:
+        self._handler, self._name = handler, name
 
     def __enter__(self) -> None:
         try:
+            if hasattr(self._handler, "set_entrypoint_fn_name"):  # A handler made for an older PyTorch has none.
+                self._handler.set_entrypoint_fn_name(self._name)
             self._handler.initialize()
         except RecursionError:  # Let the job meet the limit in its own code.
             pass
@@ -42,6 +44,7 @@ class Recording:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         entry.depth -= 1
         if error is None and entry.settled:
+            self._succeeded()
             return
         if kind is MemoryError:  # Until this is freed, there may be no room for the smallest object.
             reserve.memory = b""
@@ -57,6 +60,15 @@ class Recording:
                 sys.setrecursionlimit(sys.getrecursionlimit() - _SPARE_FRAMES)
             except RecursionError:  # It cannot be set to the very depth that it is set from.
                 pass
+        if error is None:
+            self._succeeded()
+
+    def _succeeded(self) -> None:
+        try:
+            if hasattr(self._handler, "record_success"):
+                self._handler.record_success()
+        except RecursionError:  # The job itself was within the limit.
+            pass
 
     def __call__(self, fn: Callable[P, R]) -> Callable[P, R]:
         if isinstance(fn, (staticmethod, classmethod)):
@@ -68,7 +80,7 @@ class Recording:
             inner = inner.func
         flags = getattr(getattr(inner, "__code__", None), "co_flags", 0)
         wrap = _WRAPPERS[flags & (_GENERATOR | _COROUTINE | _ASYNC_GENERATOR)]
-        return functools.wraps(fn)(wrap(self, fn))
+        return functools.wraps(fn)(wrap(Recording(self._handler, getattr(fn, "__qualname__", None)), fn))
 
     def _record(self, error: BaseException) -> None:
         if not _is_failure(error):

@@ -5,11 +5,12 @@ from __future__ import annotations
 import _thread
 import linecache
 import os
+import re
 import sys
 import time
 
 from .. import identity, limits
-from . import journal
+from . import arrays, journal
 from .context import shared
 from .values import Describer, attribute
 
@@ -33,6 +34,7 @@ _ENVIRONMENT = (
     "SLURM_STEP_ID",
     "TORCHELASTIC_RUN_ID",
 )
+_LIBRARY = re.compile(r"-packages|/lib(?:64)?/python|\\Lib\\|^<frozen ")
 _LINKS = {
     "cause": "The above exception was the direct cause of the following exception:",
     "context": "During handling of the above exception, another exception occurred:",
@@ -48,7 +50,8 @@ def snapshot(
     """Describe `error`. If it has not reached the top of its stack yet, `callers` is the frame above it."""
     now = time.time_ns()
     describe = Describer(job_goes_on)
-    chain = _Walk(describe).chain(error, callers)
+    # Reading the locals of a frame that is still running would keep them alive.
+    chain = _Walk(describe, with_arrays=not detail.get("in_flight")).chain(error, callers)
     newest = chain[-1]
     if describe.met_own_str:
         detail["own_str"] = True
@@ -123,8 +126,8 @@ def callstack(chain: list[Json]) -> str:
 class _Walk:
     """One walk over an exception's chain and groups, which may be cyclic or endless."""
 
-    def __init__(self, describe: Describer) -> None:
-        self.describe = describe
+    def __init__(self, describe: Describer, with_arrays: bool) -> None:
+        self.describe, self.with_arrays = describe, with_arrays
         self.seen: set[int] = set()
         self.budget = limits.ERRORS
         self.locals_chars = 0
@@ -153,10 +156,11 @@ class _Walk:
     def _error(self, error: BaseException, link: str | None, callers: FrameType | None, depth: int) -> Json:
         kind = type(error)
         module = "" if kind.__module__ in ("builtins", "__main__", "__mp_main__") else f"{kind.__module__}."
-        frames, explicit = self._frames(error, callers)
+        message = self.describe.message(error)
+        frames, explicit = self._frames(error, callers, self.with_arrays and arrays.matter_to(message))
         data: Json = {
             "type": self.describe.text(module + kind.__qualname__),
-            "message": self.describe.message(error),
+            "message": message,
             "link": link,
             "explicit": explicit,
             "frames": frames,
@@ -182,7 +186,7 @@ class _Walk:
             data["notes"] = [self.describe.text(note, limits.STATEMENT_CHARS) for note in notes]
         return data
 
-    def _frames(self, error: BaseException, callers: FrameType | None) -> tuple[list[Json], bool]:
+    def _frames(self, error: BaseException, callers: FrameType | None, with_arrays: bool) -> tuple[list[Json], bool]:
         calls: list[tuple[FrameType, int]] = []
         while callers is not None:
             calls.append((callers, callers.f_lineno))
@@ -201,6 +205,9 @@ class _Walk:
         if dropped > 0:
             del calls[limits.FRAMES // 2 : -limits.FRAMES // 2]
         frames = []
+        # The last frame failed, and the last outside a library is the line that its owner can change.
+        own = [frame for frame, _ in calls if with_arrays and not _LIBRARY.search(frame.f_code.co_filename)]
+        failing = [*own[-1:], calls[-1][0]] if with_arrays and calls else []
         for frame, line in calls:
             file = frame.f_code.co_filename
             try:
@@ -210,6 +217,9 @@ class _Walk:
             frames.append(self._frame(file, line, frame.f_code.co_name, source))
             if self.with_locals:
                 frames[-1]["locals"] = self._locals(frame)
+            if frame in failing and (shapes := arrays.in_statement(frame, line or 0)):
+                named = {self.describe.text(name): limits.cut(text, limits.KIB) for name, text in shapes.items()}
+                frames[-1]["locals"] = {**named, **frames[-1].get("locals", {}), **named}
         if dropped > 0:
             gap = {"function": f"[{dropped:,} frames were cut]", "file": None, "line": None, "code": None}
             frames.insert(limits.FRAMES // 2, gap)

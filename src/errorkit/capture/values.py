@@ -8,6 +8,7 @@ import sys
 import time
 
 from .. import limits, redact
+from . import arrays
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,8 +24,7 @@ class _Repr(reprlib.Repr):
     def repr1(self, x: Any, level: int) -> str:
         # Printing a tensor copies it from a device that may be the very thing that failed.
         if hasattr(type(x), "shape") and hasattr(type(x), "dtype"):
-            device = f", device={x.device}" if hasattr(x, "device") else ""
-            return f"{type(x).__name__}(shape={tuple(x.shape)}, dtype={x.dtype}{device})"
+            return arrays.describe(x)
         return super().repr1(x, level)
 
     def repr_str(self, x: str, level: int) -> str:

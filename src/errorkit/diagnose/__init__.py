@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from .. import limits
-from ..evidence import Account, Evidence, What, Who
+from ..evidence import STOP_KINDS, Account, Evidence, What, Who
 from ..model import Attempt, Report
 from ..rules import Rule
 from ..tree import Tree
@@ -15,6 +15,8 @@ from .interpret import Classifier
 from .links.job import Job
 from .stack_groups import stack_groups
 
+_LONG_WAIT = 10  # Seconds.
+_NO_STACK = "Run the job under `errorkit run`, which shows the line that each rank is stuck at."
 _UNEXPLAINED = Account("supervisor", Who(), What("exit", message="the job failed, and nothing says why"), ended="job")
 
 
@@ -23,10 +25,15 @@ def diagnose(evidence: Evidence, rules: Sequence[Rule] = ()) -> Report:
     attempts = tuple(_attempt(name, earlier, classifier) for name, earlier in evidence.earlier[-limits.ATTEMPTS :])
     ((root, roles, confidence, reasons, _), hang), describe = _weigh(evidence, tree, classifier), Describer(tree)
     groups, left_out = describe.groups(roles, root)
-    shows_stacks = root.meaning.kind == "hang" if root else evidence.state == "running"
+    shows_stacks = root.meaning.kind in STOP_KINDS if root else evidence.state == "running"
     stacks, more_stacks = stack_groups(hang, describe) if hang and shows_stacks else ((), 0)
 
     notes = list(dict.fromkeys(evidence.notes))
+    if root and root.meaning.kind != "hang":
+        if any(row.ranks and row.state == "waiting" and (row.seconds or 0) >= _LONG_WAIT for row in stacks):
+            notes.insert(0, "When the job was stopped, some ranks had long been waiting. The stacks show for what.")
+        else:
+            stacks, more_stacks = (), 0
     if len(notes) > limits.NOTES:
         notes[limits.NOTES :] = [f"{len(notes) - limits.NOTES:,} more notes like these were cut."]
     if left_out:
@@ -42,7 +49,7 @@ def diagnose(evidence: Evidence, rules: Sequence[Rule] = ()) -> Report:
         confidence=confidence,
         reasons=tuple(map(describe.text, reasons + why)),
         groups=groups,
-        advice=rule.advice if rule else None,
+        advice=_NO_STACK if rule and rule.name == "hang" and not evidence.processes else rule.advice if rule else None,
         retryable=rule.retryable if rule and groups[0].role == "cause" else None,
         suspect_hosts=tuple(map(describe.text, hosts)),
         fingerprint=fingerprint(root) if root else None,

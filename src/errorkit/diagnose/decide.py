@@ -12,9 +12,9 @@ from .silent import unheard_ranks
 _ROLES: dict[str, Role] = dict(zip(get_args(Relation), ("handled", "stopped", "wrapper", "fallout"), strict=True))
 _PRIORITY = {relation: number for number, relation in enumerate(_ROLES)}  # Among the links of one event.
 _MUCH_OUTPUT = 4  # As `Work` counts it: about 100 plain lines.
-_UNPROVEN = "Nothing else explains the failure, though nothing proves that this ended the job."
+_UNPROVEN = "This is the likeliest error, but the evidence does not show that it ended the job."
 _EITHER_END = "This rank received more than it expected. Either it or the sender has the wrong size."
-_ONLY_A_STATUS = "Only its exit status is in this evidence. The reason is likely in that process's own output."
+_ONLY_A_STATUS = "Only an exit status was found. The reason is likely in that process's own output."
 
 
 class Verdict(NamedTuple):
@@ -123,8 +123,8 @@ def _choice(root: Event, causes: list[Event], held: dict[Event, Link]) -> str:
     """Say how the root was chosen among the events that have no link."""
     if (count := len({each.alike for each in causes})) > 1:
         if len({each.alike for each in earliest(causes)}) == 1:
-            return f"The first of {count:,} independent causes."
-        return f"The order of {count:,} independent causes could not be established. The clearest and rarest is named."
+            return f"This is the first of {count:,} independent causes."
+        return f"There are {count:,} independent causes, in unknown order. The clearest and rarest is named."
     if root.account.inference or root.is_stop:
         return root.account.inference or "The job was stopped from outside."
     if (ranks := len({each.who.rank for each in causes} - {None})) > 1:
@@ -135,6 +135,8 @@ def _choice(root: Event, causes: list[Event], held: dict[Event, Link]) -> str:
         return "The others lost this process, and what it was waiting for seems to be outside the job."
     if root.in_passing:
         return _UNPROVEN
+    if held and all(link.relation == "restates" for link in held.values()):
+        return "The other messages only pass this failure on."
     return "Every other error follows from it, or was handled." if held else "It is the only error in this evidence."
 
 
@@ -151,7 +153,7 @@ def _healthy(job: Job, held: dict[Event, Link]) -> Verdict:
     """Finding no error is no sign of success. A status of 0 is one, and so are a log's last words."""
     evidence, guessed = job.evidence, any(link.basis == "guessed" for link in held.values())
     sure = None not in evidence.statuses if evidence.statuses else evidence.success and not (guessed or evidence.notes)
-    reason = "No error in this evidence ended the job." if held or evidence.earlier else "No error is in this evidence."
+    reason = "None of the errors ended the job." if held or evidence.earlier else "No error was found."
     if not (evidence.statuses or evidence.success or evidence.state == "finished"):
         reason += " But the log just stops: the job may still be running, or may have been killed without a word."
     return Verdict(None, dict.fromkeys(job.events, "handled"), "high" if sure else "medium", [reason])

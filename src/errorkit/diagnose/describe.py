@@ -6,14 +6,14 @@ from collections import defaultdict
 from typing import get_args
 
 from .. import limits, redact
-from ..model import Error, Failure, Frame, Group, Role, headline
+from ..model import ARRAY, Error, Failure, Frame, Group, Role, headline
 from ..tree import Tree
+from . import lineage
 from .details import detail
 from .events import Event, first
 
 _ROLES = get_args(Role)
 _GPU = re.compile(r"\b(?:GPU|cuda:|device) ?(\d{1,3})\b|\(PCI:([\w:.]+)\)")
-_LOADER = re.compile(r"in (DataLoader worker) process (\d+)")
 
 
 def fingerprint(event: Event) -> str:
@@ -23,6 +23,7 @@ def fingerprint(event: Event) -> str:
 class Describer:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
+        self._wrappers: list[Event] = []
         self._secrets = redact.known_secrets()
 
     def text(self, text: str, source: bool = False) -> str:
@@ -52,10 +53,10 @@ class Describer:
 
     def failure(self, event: Event, role: Role) -> Failure:
         meaning, account, who, what = event.meaning, event.account, event.who, event.what
-        path = self._tree.path(who)
-        for error in what.chain:
-            if error.link == "quote" and (loader := _LOADER.search(error.message[:200])):
-                path += (" ".join(loader.groups()),)
+        path = (self._tree.path(who) or lineage.path(event, self._wrappers * (role == "cause"))) + lineage.workers(
+            event
+        )
+        who = who._replace(thread=None) if lineage.is_a_process(event) else who
         context = {self.text(name): self._value(name, value) for name, value in (account.context or {}).items()}
         who = who._replace(pid=max(who.pid or 0, 0) or None, path=tuple(self._optional(step) or "" for step in path))
         return Failure(
@@ -78,7 +79,7 @@ class Describer:
         )
 
     def _value(self, name: str, value: object) -> object:
-        if redact.is_secret(name):
+        if redact.is_secret(name) and not ARRAY.match(str(value)):
             return redact.MASK
         return self._optional(value) if isinstance(value, str) else value
 
@@ -93,6 +94,7 @@ class Describer:
 
     def groups(self, roles: dict[Event, Role], root: Event | None) -> tuple[tuple[Group, ...], int]:
         """Return the groups, with the root cause's first, and how many were left out."""
+        self._wrappers = [each for each, role in roles.items() if role == "wrapper"]
         alike: dict[tuple[Role, object], list[Event]] = defaultdict(list)
         for each, role in roles.items():
             alike[role, (role != "cause" and _label(each, role)) or each.alike].append(each)

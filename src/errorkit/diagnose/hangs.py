@@ -207,6 +207,13 @@ def _by_place(activities: list[Activity]) -> list[list[Activity]]:
 
 def left_early(gone: list[Process], then: str) -> Account:
     process = min(gone, key=lambda each: each.rank or 0)
-    account = process.inferred(What("exit", exit_code=0, message=f"left early, and {then}", frames=process.stack))
+    account = process.inferred(
+        What(
+            "exit",
+            exit_code=0,
+            message=f"it left while the other ranks still needed it, and {then}",
+            frames=process.stack,
+        )
+    )
     inference = "It ended with no error while other ranks still needed it."
     return account._replace(time_ns=process.ended_ns, unsure=len(gone) > 1, inference=inference)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from .. import exits
 from ..evidence import Account, What
-from ..model import TITLES, Error, Frame, Kind, Role, headline, own_frame, zeroed
+from ..model import TITLES, Error, Frame, Kind, Role, headline, own_frame, without_c_stack, zeroed
 from ..rules import RULES, Rule
 from ..rules.rule import BUG, CHILD, CONTROL_FLOW, MEMORY_KILL, MISSING, WAIT
 from . import chains
@@ -155,6 +155,7 @@ class Classifier:
 
 def _known(name: str, text: str, frames: tuple[Frame, ...], rule: Rule | None) -> _Known:
     """Return the fields of a meaning from its rule to its likeness. Fingerprints are made of `bug`: keep it fixed."""
+    frames = without_c_stack(frames)
     start, whole = (_INCIDENTAL.sub("#", zeroed(text[:length]).decode()) for length in (200, _MATCHED_CHARS))
     own, category = own_frame(frames), rule.category if rule else None
     # With a frame to tell bugs apart, a quoted value is only the data that set this one off.

@@ -36,7 +36,7 @@ def _before_a_crowd(error: Event, job: Job) -> Account | None:
         return None
     quiet = [each for each in job.tree.ranks() if each.rank not in noisy]
     left = len(quiet) == 1 and quiet[0].exit_code == 0 and when and when.tick > (quiet[0].ended_ns or when.tick)
-    return left_early(quiet, "its peers then all failed alike") if left else None
+    return left_early(quiet, "they then all failed alike") if left else None
 
 
 def _gone(fallout: list[Event], job: Job) -> Account | None:
@@ -45,7 +45,7 @@ def _gone(fallout: list[Event], job: Job) -> Account | None:
     quiet = (each for each in job.tree.ranks() if noisy and each.rank not in noisy)
     gone = [each for each in quiet if each.exit_code == 0 and not each.stopped_ns]
     if gone and (len(gone) <= len(noisy) or categories & {PEER, COLLECTIVE}):
-        return left_early(gone, f"its peers {_did(first(fallout))}")
+        return left_early(gone, f"they {_did(first(fallout))}")
     return None
 
 
@@ -66,9 +66,9 @@ def _unheard(fallout: list[Event], job: Job) -> Account | None:
     peer = first(fallout)
     if not (job.evidence.world_size or (len(fallout) > 1 and peer.meaning.category in (PEER, COLLECTIVE))):
         return None
-    message = f"no word from this rank, while its peers {_did(peer)} ({peer.meaning.headline})"
+    message = f"this rank reported nothing, while its peers {_did(peer)} ({peer.meaning.headline})"
     what = What("hang" if peer.meaning.category == COLLECTIVE else "exit", message=message)
-    reason = f"Only fallout is in this evidence, and rank {quiet[0]} is the one rank that reported none: look there."
+    reason = f"Every error here is a reaction to another rank. Rank {quiet[0]} alone reported none, so look there."
     return Account("silence", Who(quiet[0]), what, source=peer.account.source, inference=reason)
 
 

@@ -1,7 +1,7 @@
 """`ChildFailedError`: a launcher's failed children as one exception."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import Any
@@ -10,6 +10,8 @@ from .. import redact
 from ..diagnose import diagnose
 from ..evidence import Account, Evidence, Instant
 from ..model import Failure, Report
+from ..read import torchrun
+from ..rules import Rule
 from .layout import layout
 from .process_failure import ProcessFailure
 
@@ -72,7 +74,7 @@ class ChildFailedError(Exception):
     def _evidence(self) -> Evidence:
         evidence = Evidence(statuses=[1], state="finished")
         children = {rank: as_ours(failure) for rank, failure in self.failures.items()}
-        pids = {child.pid for child in children.values()}
+        pids = {child.pid for child in children.values()} - {0}  # 0 stands for an unknown one.
         earlier: dict[str, Evidence] = {}
         for rank, child in children.items():
             # If children share a path, the file there is one of theirs and says nothing about the rest.
@@ -123,6 +125,32 @@ def _restore(cls: type[ChildFailedError], args: tuple[object, ...]) -> ChildFail
 
 def as_ours(failure: Any) -> ProcessFailure:
     """Accept PyTorch's ProcessFailure too."""
-    if isinstance(failure, ProcessFailure):
-        return failure
-    return ProcessFailure(failure.local_rank, failure.pid, failure.exitcode, failure.error_file)
+    return failure if isinstance(failure, ProcessFailure) else ProcessFailure._like(failure, failure.error_file)
+
+
+def adopted(error: Any) -> ChildFailedError:
+    """Return errorkit's form of PyTorch's ChildFailedError. Raises TypeError for any other exception."""
+    if isinstance(error, ChildFailedError):
+        return error
+    if not (hasattr(type(error), "get_first_failure") and isinstance(getattr(error, "failures", None), dict)):
+        raise TypeError(f"explain takes paths or a ChildFailedError, not {type(error).__name__}")
+    failures = {rank: as_ours(each) for rank, each in error.failures.items()}
+    # For a function, PyTorch's agent lists only the first failure that it notices. The others' files are beside it.
+    for rank, known in [each for each in failures.items() if torchrun.place(each[1].error_file)][:1]:
+        attempt, name = os.path.dirname(os.path.dirname(known.error_file)), os.path.basename(known.error_file)
+        for local_rank in (int(each) for each in _listing(attempt) if each.isdecimal()):
+            path, other = os.path.join(attempt, str(local_rank), name), rank - known.local_rank + local_rank
+            if other in failures:  # PyTorch forgets the path if no file is there, though a journal may be.
+                failures[other] = ProcessFailure._like(error.failures[other], path)
+            elif os.path.isfile(path):
+                failures[other] = ProcessFailure(local_rank, 0, 1, path)
+    return ChildFailedError(str(getattr(error, "name", "child")), failures)
+
+
+def _listing(folder: str) -> list[str]:
+    return sorted(os.listdir(folder)) if os.path.isdir(folder) else []
+
+
+def ranked(error: BaseException, rules: Sequence[Rule]) -> Report:
+    ours = adopted(error)
+    return diagnose(ours._evidence(), rules) if rules else ours.report

@@ -8,13 +8,12 @@ from typing import Any
 from .. import exits, identity
 from ..capture import snapshot
 from ..model import Error, Failure, Frame
-from .child_failed import ChildFailedError, as_ours
+from .child_failed import adopted, as_ours
 
 
 def root_record(error: Any) -> tuple[str | None, int, dict[str, Any]] | None:
     """Return the root cause's file if it has one, its exit code and its record. None if nothing is worth saying."""
-    if not isinstance(error, ChildFailedError):
-        error = ChildFailedError(str(getattr(error, "name", "child")), error.failures)
+    error = adopted(error)
     root, rank = error.root_cause, error._branch()
     child = as_ours(error.get_first_failure()[1] if rank is None else error.failures[rank])
     is_the_source = os.path.realpath(child.error_file) == os.path.realpath((root.source or "").removesuffix(":1"))
@@ -26,7 +25,7 @@ def root_record(error: Any) -> tuple[str | None, int, dict[str, Any]] | None:
     if not isinstance(record.get(snapshot.KEY), dict):
         record[snapshot.KEY] = {"version": snapshot.VERSION}
     detail = record[snapshot.KEY]
-    for name in ("host", "pid", "exit_code", "signal"):
+    for name in ("rank", "local_rank", "host", "pid", "exit_code", "signal"):
         if detail.get(name) is None:
             detail[name] = getattr(root, name)
     detail["path"] = list(root.path or (error.name,))

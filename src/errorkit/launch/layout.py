@@ -19,12 +19,23 @@ def layout(
     return "\n".join(["", border * width, title, *others, *root, border * width])
 
 
+def _enriched(message: str, error_file: str) -> str:
+    from .. import get_error_handler  # Looked up now, since replacing it is how a build adds its own handler.
+
+    try:
+        return get_error_handler().maybe_enrich_signal_failure_message(message, error_file)
+    except Exception:  # The launcher's error must still print.
+        return message
+
+
 def _entry(index: int, rank: int, failure: ProcessFailure) -> str:
     text = failure.message
     if isinstance(text, dict):
         extra = text.get("extraInfo")
         text = (extra if isinstance(extra, dict) else {}).get("py_callstack", text.get("message", NOT_AVAILABLE))
         text = ("".join(map(str, text)) if isinstance(text, list) else str(text)).replace("\n", "\n  ")
+    if failure.exitcode < 0:
+        text = _enriched(text, failure.error_file)
     signal = failure.signal_name()
     fields = {
         "time": failure.timestamp_isoformat(),

@@ -81,6 +81,15 @@ class ProcessFailure:
         """Return the time of the failure as YYYY-MM-DD_HH:MM:SS."""
         return datetime.fromtimestamp(self.timestamp).isoformat(sep="_")
 
+    @classmethod
+    def _like(cls, other: Any, path: str) -> "ProcessFailure":
+        """Make one from PyTorch's, whose file may be gone by now."""
+        failure = cls(other.local_rank, other.pid, other.exitcode, path)
+        data = getattr(other, "error_file_data", None)
+        if failure.error_file == NOT_AVAILABLE != other.error_file and errorfile.is_error_file(data):
+            failure._take(data, other.error_file)  # type: ignore[arg-type]
+        return failure
+
     def _load(self, path: str) -> None:
         try:
             data = jsonfile.load(path)
@@ -90,6 +99,9 @@ class ProcessFailure:
             return
         if not errorfile.is_error_file(data):
             raise ValueError(f"{path} is not an error file: it has no message in the flat or the nested format")
+        self._take(data, path)
+
+    def _take(self, data: dict[str, Any], path: str) -> None:
         self.error_file, self.error_file_data, self.message, self._unreadable = path, data, data["message"], ""
         seconds, fine = errorfile.seconds(data), errorfile.time_ns(data)
         self.timestamp = int(seconds or 0)
@@ -107,7 +119,11 @@ class ProcessFailure:
         if detail.get("ppid") == os.getpid() and detail.get("host") == _this_host():
             return (jsonfile.integer(detail.get("pid")) or self.pid) < self.pid  # Pids are handed out in order.
         # With no pid to go by, an old file is believed if the child exited as it would have after an exception.
-        return ("pid" in detail or self.exitcode != 1) and os.stat(path).st_mtime_ns < _launched_ns()
+        return (
+            ("pid" in detail or self.exitcode != 1)
+            and os.path.exists(path)
+            and os.stat(path).st_mtime_ns < _launched_ns()
+        )
 
     def _look_beside(self, path: str) -> None:
         folder, name = os.path.split(os.path.realpath(path) if os.path.islink(path) else path)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from .. import exits, limits
 from ..evidence import Account, What, Who
 from ..model import Frame
+from . import c_stack
 from .jsonfile import integer
 
 SUFFIX = ".journal"
@@ -56,6 +57,7 @@ def read_journal(path: str) -> Journal:
     frames: list[Frame] = []
     stacks: list[list[Frame]] = []
     crashed: list[Frame] | None = None
+    binaries: list[re.Match[str]] = []
     unfinished = ""  # faulthandler writes a line in pieces, and an event can come between them.
     for number, line in enumerate(lines, 1):
         if noted := _EVENT.search(line):
@@ -71,7 +73,9 @@ def read_journal(path: str) -> Journal:
                 journal.events.append((name, event))
             continue
         line, unfinished = unfinished + line, ""
-        if line.endswith("(most recent call first):"):
+        if binary := re.search(c_stack.LINE, line) if journal.fatal else None:
+            binaries.append(binary)
+        elif line.endswith("(most recent call first):") and not line.startswith(c_stack.HEADING):
             stacks.append(frames := [])
             if journal.fatal and crashed is None and line.startswith(("Current thread 0", "Stack")):
                 crashed = frames
@@ -82,5 +86,6 @@ def read_journal(path: str) -> Journal:
         elif (fatal := _FATAL.match(line)) and journal.fatal is None:
             journal.fatal, journal.fatal_line = fatal[1], number
     # A dump lists the newest thread first, so the main thread comes last.
-    journal.stack = tuple(reversed(crashed if crashed is not None else stacks[-1] if stacks else []))
+    stack = crashed if crashed is not None else stacks[-1] if stacks else []
+    journal.stack = tuple(reversed(c_stack.crash_site(binaries) + stack))
     return journal

@@ -74,16 +74,19 @@ def _verdict(report: Report) -> Markup:
     parts = [tag("h1", wording.title(report))]
     if root is not None:
         parts.append(tag("p", root.summary, class_="summary"))
-        parts.append(tag("table", *map(_frame, stacks.folded(root.frames, 8)), class_="frames"))
+        parts.append(
+            tag("table", *(_frame(row, root.frames) for row in stacks.folded(root.frames, 8)), class_="frames")
+        )
     parts.append(definitions(wording.facts(report)))
     return tag("header", *parts, class_="failed" if root else "healthy")
 
 
-def _frame(row: Frame | str) -> Markup:
+def _frame(row: Frame | str, frames: tuple[Frame, ...]) -> Markup:
     if isinstance(row, str):
         return tag("tr", tag("td", row, colspan="2"), class_="faint")
     place = tag("td", stacks.place(row, short=True), title=stacks.place(row))
-    return tag("tr", place, tag("td", row.code or ""), class_="faint" if row.in_library else "")
+    values = (tag("div", value, class_="value") for value in stacks.values(row, frames))
+    return tag("tr", place, tag("td", row.code or "", *values), class_="faint" if stacks.is_library(row) else "")
 
 
 def _stack(row: StackGroup) -> Markup:

@@ -10,7 +10,7 @@ from . import stacks, wording
 _ROWS = 10
 _STACKS = 30
 _TRACEBACK_LINES = 120
-_LITERAL_FACTS = ("Seen", "Note", "Then", "Ended", "Path", "GPU", "Context", "Suspect", "Source")
+_PROSE_FACTS = ("Why", "Try", "Same error")
 
 
 def prose(text: str) -> str:
@@ -29,7 +29,7 @@ def code(text: str) -> str:
 
 
 def _block(lines: Iterable[str]) -> list[str]:
-    text = "\n".join(cut(line, 500) for line in lines)
+    text = "\n".join(cut(line, 2000) for line in lines)
     return [_ticks(text, 3) + "text", text, _ticks(text, 3), ""]
 
 
@@ -50,13 +50,13 @@ def document(report: Report) -> str:
             stack[_TRACEBACK_LINES // 2 : -_TRACEBACK_LINES // 2] = [f"  ... {extra:,} lines were cut"]
         lines += [code(root.summary), "", *(_block(stack) if stack else [])]
     for label, text in wording.facts(report):
-        lines.append(f"- **{label}:** {code(cut(text, 1000)) if label in _LITERAL_FACTS else prose(text)}")
+        lines.append(f"- **{label}:** {prose(text) if label in _PROSE_FACTS else code(text)}")
     lines.append("")
     if report.stacks:
         more = [f"... and {len(report.stacks) - _STACKS:,} more"] if report.stacks[_STACKS:] else []
         lines += ["**Stacks**", "", *_block([*stacks.table(report.stacks[:_STACKS]), *more])]
-    if root is not None and root.output:
-        lines += ["**Last output**", "", *_block(map(wording.one_line, root.output))]
+    if output := wording.output(report):
+        lines += ["**Last output**", "", *_block(output)]
 
     sections = {heading: list(map(_row, groups)) for heading, groups in wording.others(report).items()}
     sections["Earlier attempts"] = [code(wording.attempt(each)) for each in reversed(report.attempts)]

@@ -3,11 +3,20 @@
 import re
 from collections.abc import Sequence
 
-from ..model import Error, Failure, Frame, StackGroup, own_frame
+from ..model import ARRAY, Error, Failure, Frame, StackGroup, own_frame, without_c_stack
 from ..redact import printable
 from .wording import doing, members, one_line, plural
 
 _LINKS = {"cause": "That led to:", "context": "While it was being handled:", "quote": "It was passed on as:"}
+# How a call is passed along, or an abort carried out. Each is matched as "FILE FUNCTION".
+_PLUMBING = re.compile(
+    r"runpy|importlib\._bootstrap|contextlib\.py|multiprocessing[/\\](?:process|spawn|popen_\w+|context)\.py"
+    r"| (?:_wrapped_call_impl|_call_impl|wrapper|wrapped|decorated?(?:_context|_main)?|_?_get_result|reraise|result)$"
+    r"| _*(?:GI_+)?(?:g?signal|raise|abort|pthread_kill\w*|restore_rt|cxa_(?:re)?throw|libc_start\w*|start)$"
+    r"| (?:__assert_fail|std::terminate|__cxxabiv1::|__gnu_cxx::__verbose_t|google::LogMessage)"
+    r"| c10::(?:Error::Error|detail::torch\w*Fail)"
+)
+_DEFINITION = re.compile(r"<(?:function|module|class|built-in|type>)")
 
 
 def place(frame: Frame, short: bool = False) -> str:
@@ -16,19 +25,42 @@ def place(frame: Frame, short: bool = False) -> str:
     return one_line(" in ".join(filter(None, (where, frame.function))))
 
 
+def _is_plumbing(frame: Frame) -> bool:
+    return bool(_PLUMBING.search(f"{frame.file or ''} {frame.function}")) and (frame.in_library or frame.line is None)
+
+
+def is_library(frame: Frame) -> bool:
+    return frame.in_library or (frame.function or "").startswith(("java.", "jdk.", "sun.", "scala."))
+
+
 def folded(frames: Sequence[Frame], most: int) -> list[Frame | str]:
     """Return the job's own innermost frames, and the very last one, with words in place of the others."""
-    distinct = [index for index, frame in enumerate(frames) if (frame,) != tuple(frames[index + 1 : index + 2])]
-    own = [index for index in distinct if not frames[index].in_library] or distinct
-    shown = sorted({*own[-most:], len(frames) - 1})[-most:] if most > 1 and frames else own[-1:]
+    frames = [frame for frame in frames if not _is_plumbing(frame)] or frames
+    # Tracebacks that were written over each other have a frame twice, once with no source.
+    distinct = [
+        index for index, frame in enumerate(frames) if index + 1 == len(frames) or frame[:3] != frames[index + 1][:3]
+    ]
+    own = [index for index in distinct if not is_library(frames[index])] or distinct[-3:]
+    last = len(frames) - 1, len(without_c_stack(tuple(frames))) - 1
+    shown = sorted({*own[-most:], *last})[-most:] if most > 1 and frames else own[-1:]
     rows: list[Frame | str] = []
     for previous, index in zip([-1, *shown], shown, strict=False):
         if hidden := frames[previous + 1 : index]:
-            libraries = all(frame.in_library for frame in hidden)
+            libraries = all(map(is_library, hidden))
             if rows or not libraries:
                 rows.append(f"... {plural(len(hidden), 'library frame' if libraries else 'more frame')}")
         rows.append(frames[index])
     return rows
+
+
+def values(frame: Frame, frames: tuple[Frame, ...]) -> list[str]:
+    """Return the values of the frame that failed, those in its line first. Of a library's, only the arrays there."""
+    if not (is_own := frame is (own_frame(frames) or frames[-1])) and frame is not frames[-1]:
+        return []
+    words = set(re.findall(r"\w+", frame.code or ""))
+    ranked = sorted(frame.locals, key=lambda pair: re.split(r"\W", pair[0])[0] not in words)
+    kept = (pair for pair in ranked if (not _DEFINITION.match(pair[1]) if is_own else ARRAY.match(pair[1])))
+    return [one_line(f"{name} = {value}") for name, value in kept]
 
 
 def brief(frames: tuple[Frame, ...]) -> str:

@@ -12,7 +12,8 @@ from . import stacks, wording
 Line = list[tuple[str, str]]  # Parts, each with its style: alarm, calm, answer, heading, place, faint or none.
 
 SCREEN = 23  # Rows, with one to spare for the prompt.
-_LABEL = 9
+UNLIMITED = 10**6  # The width of a pipe or a file.
+_LABEL = 12
 
 
 class _Detail(NamedTuple):
@@ -22,21 +23,22 @@ class _Detail(NamedTuple):
     fact_lines: int
     summary_lines: int
     stacks: int
+    values: int
 
 
-_EVERYTHING = _Detail(*[10**6] * 6)
+_EVERYTHING = _Detail(*[10**6] * 7)
 # Each shows less than the one before, and the first that fits the screen is used.
 _DETAILS = (
-    _Detail(6, 3, 4, 4, 6, 16),
-    _Detail(4, 2, 3, 3, 6, 8),
-    _Detail(3, 0, 2, 3, 4, 6),
-    _Detail(2, 0, 1, 2, 3, 4),
-    _Detail(1, 0, 1, 1, 2, 3),
+    _Detail(6, 3, 4, 4, 6, 16, 8),
+    _Detail(4, 2, 3, 3, 6, 8, 6),
+    _Detail(3, 0, 2, 3, 4, 6, 4),
+    _Detail(2, 0, 1, 2, 3, 4, 3),
+    _Detail(1, 0, 1, 1, 2, 3, 2),
 )
 
 
 def plain(report: Report, verbose: bool = False) -> str:
-    return joined(layout(report, 80, verbose))
+    return joined(layout(report, UNLIMITED, verbose))
 
 
 def joined(lines: list[Line]) -> str:
@@ -46,6 +48,8 @@ def joined(lines: list[Line]) -> str:
 def layout(report: Report, width: int, verbose: bool) -> list[Line]:
     if verbose:
         return [*_lines(report, width, _EVERYTHING), *_in_full(report)]
+    if width == UNLIMITED:
+        return list(_lines(report, width, _DETAILS[0]))
     for detail in _DETAILS:
         lines = list(_lines(report, width, detail))
         if len(lines) <= SCREEN:
@@ -55,9 +59,11 @@ def layout(report: Report, width: int, verbose: bool) -> list[Line]:
 
 
 def wrap(text: str, width: int, most: int) -> list[str]:
-    lines = textwrap.wrap(text, width, break_on_hyphens=False)
+    """A word is never broken, since it may be a path."""
+    lines = textwrap.wrap(text, width, break_long_words=False, break_on_hyphens=False)
     if len(lines) > most:
-        lines[most - 1 :] = [lines[most - 1][: width - 3] + "..."]
+        last = lines[most - 1]
+        lines[most - 1 :] = [f"{last if len(last) + 4 <= width else last.rpartition(' ')[0] or last} ..."]
     return [printable(line) for line in lines]  # Wrapping can bring "::" to the start of a line.
 
 
@@ -69,7 +75,7 @@ def _lines(report: Report, width: int, detail: _Detail) -> Iterator[Line]:
             yield [(f"  {line}", "answer")]
         if root.frames:
             yield []
-            yield from _frames(stacks.folded(root.frames, detail.frames), width)
+            yield from _frames(root.frames, width, detail)
         yield []
     yield from _facts(report, width - _LABEL - 2, detail)
 
@@ -87,12 +93,12 @@ def _lines(report: Report, width: int, detail: _Detail) -> Iterator[Line]:
 
 
 def _facts(report: Report, room: int, detail: _Detail) -> Iterator[Line]:
-    output = report.root_cause.output[-detail.output :] if report.root_cause and detail.output else ()
+    output = wording.output(report)[-detail.output :] if detail.output else []
     for label, text in wording.facts(report):
         if label == "Why":
-            yield from _labelled("Output", [cut(wording.one_line(line), room) for line in output], "faint")
-        if label == "Source" and detail is not _EVERYTHING:
-            yield from _labelled(label, [text if len(text) <= room else "..." + text[3 - room :]], "faint")
+            yield from _labelled("Output", [cut(line, room) for line in output], "faint")
+        if label in wording.PATHS:
+            yield from _labelled(label, [text], "faint" if label == "Source" else "place")
         else:
             yield from _labelled(label, wrap(text, room, max(detail.fact_lines, 3 if label == "Why" else 0)), "")
 
@@ -102,9 +108,10 @@ def _labelled(label: str, lines: list[str], style: str) -> Iterator[Line]:
         yield [(f"  {'' if number else label:{_LABEL}}", "heading"), (line, style)]
 
 
-def _frames(rows: list[Frame | str], width: int) -> Iterator[Line]:
+def _frames(frames: tuple[Frame, ...], width: int, detail: _Detail) -> Iterator[Line]:
+    rows = stacks.folded(frames, detail.frames)
     places = [cut(stacks.place(row, short=True), width - 2) if isinstance(row, Frame) else "" for row in rows]
-    column = min(max(map(len, places)), width // 2) + 2
+    column = min(max(map(len, places)), width // 2, 50) + 2
     for row, place in zip(rows, places, strict=True):
         if isinstance(row, str):
             yield [(f"  {row}", "faint")]
@@ -112,7 +119,12 @@ def _frames(rows: list[Frame | str], width: int) -> Iterator[Line]:
         place = f"  {place + '  ':{column}}"
         room = width - len(place)
         code = cut(wording.one_line(row.code or ""), room) if room > 10 else ""
-        yield [(place if code else place.rstrip(), "faint" if row.in_library else "place"), (code, "")]
+        yield [(place if code else place.rstrip(), "faint" if stacks.is_library(row) else "place"), (code, "")]
+        values = stacks.values(row, frames)
+        yield from ([(cut(f"      {value}", width), "")] for value in values[: detail.values])
+        yield from [[(f"      ... {len(values) - detail.values:,} more with -v", "faint")]] * (
+            len(values) > detail.values
+        )
 
 
 def _groups(groups: list[Group]) -> Iterator[str]:

@@ -97,7 +97,7 @@ def tasks(triage: Triage, only_retryable: bool) -> tuple[str, list[str]]:
 
 
 def plain(triage: Triage, verbose: bool = False) -> str:
-    return text.joined(layout(triage, 80, verbose))
+    return text.joined(layout(triage, text.UNLIMITED, verbose))
 
 
 def layout(triage: Triage, width: int, verbose: bool) -> list[Line]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import pairwise
 
-from ..model import Attempt, Branch, Failure, Group, Report, Role, StackGroup, duration, headline
+from ..model import Attempt, Branch, Failure, Group, Report, Role, StackGroup, duration, headline, own_frame
 from ..redact import printable
 
 HEADINGS: dict[Role, str] = {
@@ -15,6 +15,12 @@ HEADINGS: dict[Role, str] = {
     "wrapper": "Restated by",
     "handled": "Handled",
 }
+PATHS = ("File", "Source")  # These facts are never cut or wrapped, so that they can be copied.
+_DECORATION = re.compile(
+    r"^(?:[\W\d_]*$|([^\w\s])\1{9}|##\s?\[|\(\w+\)$|[A-Z][a-z]+(?: [a-z]+)?:$"
+    r"|Exception raised from |srun: |nccl\w+Error: )"
+)
+_VARYING = re.compile(r"\d+%\|.*|[\d.,:]*\d[\d.,:]*")
 _OPEN_ENDS = {"running": " so far: the job is still running", "unknown": " so far: nothing shows that the job finished"}
 
 
@@ -35,11 +41,14 @@ def ranges(ranks: Sequence[int], most: int = 4) -> str:
 
 
 def crowd(group: Group) -> str:
+    if not group.ranks and group.example.kind in ("timeout", "cancelled") and group.example.pid is None:
+        return "the job"
     if not group.ranks:
         return plural(group.count, "process" if group.count == 1 or group.example.pid else "time")
     if group.count == 1:
         return f"rank {group.ranks[0]}"
-    return f"{plural(group.count, 'rank' if group.count == len(group.ranks) else 'process')} ({ranges(group.ranks)})"
+    ranks = f"rank {group.ranks[0]}" if len(group.ranks) == 1 else f"{len(group.ranks):,} ranks ({ranges(group.ranks)})"
+    return ranks + (f" and {group.count - len(group.ranks):,} more" if group.count > len(group.ranks) else "")
 
 
 def clock_time(time_ns: int) -> str:
@@ -79,7 +88,8 @@ def title(report: Report) -> str:
         )
     if root.role != "cause":
         return "Root cause: not in this evidence"
-    return ": ".join(filter(None, ("Root cause" + ("" if report.confidence == "high" else " (likely)"), subject(root))))
+    name, who = "Root cause" + ("" if report.confidence == "high" else " (likely)"), subject(root)
+    return (", " if who.startswith(("at ", "on ")) else ": ").join(filter(None, (name, who)))
 
 
 def verdict(report: Report) -> str:
@@ -101,24 +111,51 @@ def facts(report: Report) -> Iterator[tuple[str, str]]:
         yield "Why", one_line(why)
         return
     thread = [] if root.in_main_thread else [f"thread {root.thread}"]
-    masking = [each for each in root.chain[-1:] if each.type not in (root.exception_type, "SystemExit")]
-    first = report.groups[0] if report.groups else None
-    retry = {True: "A retry can help.", False: "A retry will not help.", None: ""}[report.retryable]
+    masking = [each for each in root.chain[-1:] if each.type != root.exception_type and not each.is_exit]
+    first, frame = report.groups[0] if report.groups else None, own_frame(root.frames)
+    retry = {True: "A retry can help.", False: "A retry will not help." * bool(report.advice), None: ""}
     lines = {
-        "Seen": subject(root) if root.role != "cause" else "",
-        "Also": crowd(first) if first and first.count > 1 and (first.ranks or root.pid) else "",
+        "First seen": subject(root) if root.role != "cause" else "",
+        "Same error": crowd(first) if first and first.count > 1 and (first.ranks or root.pid) else "",
         "Note": " ".join(note for error in root.chain if error.type == root.exception_type for note in error.notes),
-        "Then": " ".join(f"{error.type}: {headline(error.message)}" for error in masking if error.link == "context"),
-        "Path": " > ".join([*root.path, *thread]) if len(root.path) > 1 or thread else "",
-        "Ended": stop.summary if (stop := _ending(report)) else "",
+        "Hidden by": " ".join(f"{each.type}: {headline(each.message)}" for each in masking if each.link == "context"),
+        "File": f"{frame.file}:{frame.line}" if frame and frame.line and re.search(r"[/\\]", frame.file or "") else "",
+        "Process": " > ".join([*root.path, *thread]) if root.path[1:] or thread or _is_a_worker(root) else "",
+        "Stopped by": stop.summary if (stop := _ending(report)) else "",
         "GPU": root.gpu or "",
         "Context": ", ".join(f"{name}={value}" for name, value in (root.context or {}).items()),
         "Why": why,
-        "Try": f"{report.advice or ''} {retry}",
+        "Try": f"{report.advice or ''} {retry[report.retryable]}",
         "Suspect": ", ".join(report.suspect_hosts[:8]) + (", ..." if len(report.suspect_hosts) > 8 else ""),
         "Source": root.source or "",
     }
-    yield from ((label, one_line(text)) for label, text in lines.items() if text.strip())
+    yield from (
+        (label, printable(text).replace("\n", " ") if label in PATHS else one_line(text))
+        for label, text in lines.items()
+        if text.strip()
+    )
+
+
+def _is_a_worker(failure: Failure) -> bool:
+    return any(step.startswith(("process ", "DataLoader ", "pool ")) for step in failure.path)
+
+
+def output(report: Report) -> list[str]:
+    """Return the lines before the failure that add something: no banner, no repeat, and the last of those alike."""
+    root = report.root_cause
+    if root is None:
+        return []
+    known = one_line(" ".join(f"{each.summary} {each.example.message[:2000]}" for each in report.groups[:20]))
+    last: dict[str, str] = {}
+    for line in map(one_line, root.output):
+        speaker = re.search(r"\bRank (\d{1,9})\]", line)
+        if speaker and root.rank not in (None, int(speaker[1])):
+            continue
+        if not _DECORATION.search(line) and line.removeprefix("ERROR: ") not in known:
+            shape = _VARYING.sub("#", line)
+            last.pop(shape, None)
+            last[shape] = line
+    return list(last.values())
 
 
 def _ending(report: Report) -> Group | None:
@@ -154,6 +191,8 @@ def others(report: Report) -> dict[str, list[Group]]:
     """Return the groups other than the root cause's, under their headings."""
     sections: dict[str, list[Group]] = {heading: [] for heading in HEADINGS.values()}
     for group in report.groups[1 if report.root_cause else 0 :]:
-        if not (report.stacks and group.role == "stopped"):  # The stacks say more about those.
+        repeats = group.role == "handled" and report.groups[0].summary.startswith(group.summary.removesuffix("..."))
+        # The stacks say more about those that were stopped.
+        if not ((report.stacks and group.role == "stopped") or (repeats and report.root_cause)):
             sections[HEADINGS[group.role]].append(group)
     return {heading: groups for heading, groups in sections.items() if groups}

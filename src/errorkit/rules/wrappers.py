@@ -116,7 +116,7 @@ STOPS = (
         name="in-signal-handler",
         pattern=r"^RuntimeError: reentrant call inside <_io\.",
         role="stopped",
-        summary="were interrupted while reading or writing",
+        summary="interrupted while reading or writing",
         example="RuntimeError: reentrant call inside <_io.BufferedWriter name='<stderr>'>",
         near_miss="RuntimeError: reentrant checkpointing is not supported",
     ),

@@ -6,6 +6,7 @@ Patterns pass on what they find through the names of their groups:
     below                    a line under the message's first. If it ends in a colon, so is the next
     caused                   the type of an older error, which the lines after it are about
     function, file, line     a frame; without `function`, they complete the last one
+    binary, symbol           a frame of the C stack, which goes beneath the others
     own, other               the frames that follow are, or are not, those of the thread that failed
     code, status, signal     an exit code, a raw wait status, and a signal's number, name or description
     unsure, ignored          its writer was not sure of it; it cannot have changed the outcome
@@ -19,6 +20,7 @@ from functools import cached_property, partial
 from ... import exits, limits
 from ...evidence import Extent, Sender, Witness
 from ...model import TITLES, Frame, Kind
+from .. import c_stack
 from .sighting import Draft, Sighting
 
 _FAULTS = (4, 6, 7, 8, 9, 11, 15)
@@ -70,6 +72,7 @@ class Block:
         self.patience = format.patience if format.more else 0
         self._own_frames, self._awaits_line = True, False
         self._filled: set[str] = set()
+        self._binaries: list[re.Match[str]] = []
         found = match.groupdict()
         signal = exits.signal_name(found.get("signal") or "")
         sighting.errors = [Draft(format.type, format.message.format_map(found | {"signal": signal}))]
@@ -96,6 +99,8 @@ class Block:
     def _fill(self, match: re.Match[str]) -> bool:
         found = {name: value for name, value in match.groupdict().items() if value is not None and name[0] != "_"}
         sighting = self.sighting
+        if "binary" in match.re.groupindex:
+            return self._add_binary(match)
         if "caused" in found:
             if len(sighting.errors) < limits.CHAIN:
                 sighting.errors[-1].link = "cause"
@@ -118,6 +123,13 @@ class Block:
         if below:
             self._awaits_line = sighting.errors[-1].extend(f"\n{below}") and below.endswith(":")
         return is_frame or bool(new or below)
+
+    def _add_binary(self, match: re.Match[str]) -> bool:
+        draft, shown = self.sighting.errors[-1], len(c_stack.crash_site(self._binaries))
+        if match["binary"] and len(self._binaries) < limits.FRAMES:
+            self._binaries.append(match)
+            draft.frames = [*c_stack.crash_site(self._binaries), *draft.frames[shown:]]
+        return True
 
     @staticmethod
     def _add_frame(draft: Draft, found: dict[str, str]) -> None:

@@ -110,7 +110,7 @@ _MPI = (
         ),
         first=r"(?P<message>^There are not enough slots.*|\w+ was unable to (?:find the specified exec|launch the spec).*"
         r"|^A request was made to bind (?:to that would|that require|to that require).*)",
-        more=(r"^(?!-{20})(?P<rest>(?:[a-z]|Executable:).*)",),
+        more=(r"^(?!-{20})(?P<rest>(?:(?!available for use)[a-z]|Executable:).*)",),
         patience=3,
         example="There are not enough slots available in the system to satisfy the 8\nslots that were requested",
     ),

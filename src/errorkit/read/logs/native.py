@@ -4,6 +4,7 @@ from functools import partial
 
 from ...exits import DESCRIPTION_PATTERN as SIGNAL
 from ...rules.causes import HARDWARE_XIDS
+from .. import c_stack
 from .formats import Format
 
 _BACKTRACE = (
@@ -54,6 +55,7 @@ FORMATS = (
         markers=("Fatal Python error", "Windows fatal exception"),
         first=rf"(?:Fatal Python error|Windows fatal exception): (?:(?P<signal>{SIGNAL})|(?P<message>.+))",
         more=(
+            f"^{c_stack.HEADING}|^{c_stack.LINE}",
             r"^(?:(?P<own>Current thread|Stack)|(?P<other>Thread))\b.*\(most recent call first\)",
             r"^File \"(?P<file>[^\"]*)\", line (?P<line>\d+) in (?P<function>\S+)",
         ),

@@ -103,6 +103,9 @@ def _body(entries: list[Entry], index: int, complete: bool) -> list[str]:
             break
         if _ASIDE.match(words) or STACK.match(words) or each.sign == "epilogue" or len(body) == _BODY_LINES:
             break
+        if each.sign in ("progress", "bar") and not body:  # A task's output, quoted under a heading.
+            last = each
+            continue
         if any(map(str.isalpha, words)) and words not in (head.words, *body) and not _FIELD.match(words):
             body.append(words)
         last = each

@@ -20,7 +20,7 @@ VERDICT = Format(
 )
 _TITLE = Format(
     markers=("Root cause", "No failure"),
-    first=rf"^Root cause(?P<unsure> \(likely\)|: not in this evidence)?(?:: {_WHO}(?: \(pid (?P<_pid>\d+)\))?"
+    first=rf"^Root cause(?P<unsure> \(likely\)|: not in this evidence)?(?:[:,] {_WHO}(?: \(pid (?P<_pid>\d+)\))?"
     r"(?:(?:, |at )?\d.*)?)?$|^No failure(?: so far: .*)?$",
     more=(r"(?P<summary>.+)",),
     ended="job",
@@ -32,9 +32,9 @@ _TITLE = Format(
 MARKERS = _TITLE.markers
 
 _FRAME = re.compile(r"  (?P<file>\S+):(?P<line>\d{1,9}) in (?P<function>\S+)(?: +(?P<code>.+))?$")
-_WHY = re.compile(r"^  Why {6}\S")
+_WHY = re.compile(r"^  Why {6,9}\S")
 _HEADING = re.compile(
-    r"(?:Other causes|Fallout|Restated by|Handled|Earlier attempts|Notes|Processes)(?: \(.* more with -v\))?$"
+    r"(?:Other causes|Fallout|Restated by|Handled|Earlier attempts|Notes|Processes|Stacks)(?: \(.* more with -v\))?$"
     r"|(?:Cause|Fallout|Wrapper|Stopped|Handled): (?:rank )?\d"
 )
 _ROWS_BEFORE_WHY = 300

@@ -10,6 +10,7 @@ from ..jsonfile import integer, text
 from ..samples import collective
 from .node import Node, ProcessFiles
 
+_FILE_CLOCK_NS = 5 * 10**6  # Files are dated by a clock that ticks every few milliseconds.
 _START_UP_NS = 2 * 10**9
 
 
@@ -46,8 +47,8 @@ class Table:
             self._add_journal(pid, journal, files.contexts.get(pid))
         for pid in files.samples.keys() & self.processes.keys():
             self._add_samples(self.processes[pid or 0], files.samples[pid])
-        self._settle_ranks()
         self._date_crashes(node, journals)
+        self._settle_ranks()
 
     def update(self, pid: int, **fields: Any) -> None:
         known = self.processes.get(pid) or self._blank._replace(pid=pid)
@@ -138,12 +139,16 @@ class Table:
         self.processes[process.pid] = process
 
     def _date_crashes(self, node: Node, journals: dict[int, Journal]) -> None:
-        """If nobody saw a process crash, its journal's date tells when, once that is put on the node's clock."""
+        """A journal's date tells when its process crashed, once that is put on the node's clock."""
         now = integer(node.record.get("time_ns"))
         for pid, journal in journals.items():
-            if now and journal.fatal and not self.processes[pid].ended_ns:
-                ended = now - int((node.written - journal.written) * 1e9)
-                self.update(pid, ended_ns=max(ended, journal.number("time") or 0))
+            if now and journal.fatal:
+                ended = max(now - int((node.written - journal.written) * 1e9), journal.number("time") or 0)
+                seen, signalled = self.processes[pid].ended_ns, self.signalled.get(pid)
+                # A pool that loses a worker signals them all, the dead one too, and only then reaps them.
+                if signalled and ended < signalled + _FILE_CLOCK_NS and signalled <= (seen or ended):
+                    seen = signalled - 1
+                self.update(pid, ended_ns=seen or ended)
 
     def _settle_ranks(self) -> None:
         # A launcher can inherit RANK itself. It is no rank if its children have other ranks than its own.
