@@ -182,6 +182,11 @@ def test_explain_on_an_arrays_logs_says_that_it_failed(logs):
     assert (unfinished.failed, unfinished.state, "none failed" in unfinished.notes[0]) == (False, "unknown", True)
 
 
+def test_explain_on_an_array_whose_tasks_have_printed_nothing():
+    report = errorkit.explain(*(write(f"slurm-77_{task}.out", "") for task in (0, 1)))
+    assert (report.failed, report.state, len(report.notes)) == (False, "unknown", 1)
+
+
 SCHEDULERS = {
     "slurm": lambda task: {"SLURM_JOB_ID": f"8{task}", "SLURM_ARRAY_JOB_ID": "77", "SLURM_ARRAY_TASK_ID": task},
     "pbs": lambda task: {"PBS_JOBID": f"77[{task}].server", "PBS_ARRAY_INDEX": task, "PBS_NODENUM": "0"},

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import cast
 
 from .diagnose import diagnose
+from .evidence import Evidence
 from .model import Report, Triage
 from .read.folders import Found, find
 from .read.jobs import is_array
@@ -61,25 +62,24 @@ def triage_with_progress(paths: Iterable[Path], rules: list[Rule], progress: Cal
 def explain_with_progress(paths: Iterable[Path], rules: list[Rule], progress: Callable[[int], None]) -> Report:
     found = _find(paths, "explain")
     if is_array(found) and "-" not in found.files:
-        return _explain_array(found, rules, progress)
+        return _explain_array(found, rules)
     # A large job's failures are many objects with no cycles, which the collector would walk again and again.
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return _explain_job(found, rules, progress)
+        return _report(read_found(found, rules, progress), rules)
     finally:
         if collecting:
             gc.enable()
 
 
-def _explain_job(found: Found, rules: list[Rule], progress: Callable[[int], None]) -> Report:
-    evidence = read_found(found, rules, progress)
+def _report(evidence: Evidence | Report, rules: list[Rule]) -> Report:
     return evidence if isinstance(evidence, Report) else diagnose(evidence, rules)
 
 
-def _explain_array(found: Found, rules: list[Rule], progress: Callable[[int], None]) -> Report:
+def _explain_array(found: Found, rules: list[Rule]) -> Report:
     """Report on the task that says most: one with the commonest cause, or else one that is not known to have ended."""
-    from .batch import triage_found
+    from .batch import read_job, triage_found
 
     result, files = triage_found(found, rules, lambda done, total: None)
     commonest = [cause.jobs[0] for cause in result.causes[:1]]
@@ -87,7 +87,7 @@ def _explain_array(found: Found, rules: list[Rule], progress: Callable[[int], No
     job = min(
         result.jobs, key=lambda job: (job.name not in commonest, order.index(job.outcome), job.confidence == "high")
     )
-    report = _explain_job(files[job.paths], rules, progress)
+    report = _report(read_job(files[job.paths], rules), rules)
     failed = [each for each in result.jobs if each.failed]
     note = (
         f"These are {len(result.jobs):,} jobs of an array, and {len(failed) or 'none':} failed. "

@@ -68,15 +68,23 @@ def _begin_work() -> None:
     gc.freeze()  # Or the collector would write to every page that is shared with the parent.
 
 
+def read_job(found: Found, rules: list[Rule]) -> Evidence | Report:
+    """A job that prints nothing leaves an empty log, and that is no fault of the file."""
+    files = {path: named for path, named in found.files.items() if not _is_an_empty_log(path)}
+    if found.files and not (files or found.nodes):
+        return Evidence()
+    return read_found(replace(found, files=files), rules, lambda size: None)
+
+
+def _is_an_empty_log(path: str) -> bool:
+    return os.path.isfile(path) and not os.path.getsize(path) and is_named_as_a_log(path)
+
+
 def _explain(rules: list[Rule], job: JobFiles) -> _Result:
     found = job.found
     paths = [*found.files, *dict.fromkeys(_near(os.path.dirname(node)) for node in found.nodes)] or [job.name]
-    # A job that prints nothing leaves an empty log, and that is no fault of the file.
-    empty = [path for path in found.files if os.path.isfile(path) and not os.path.getsize(path)]
-    empty = [path for path in empty if is_named_as_a_log(path)]
-    found.files = {path: named for path, named in found.files.items() if path not in empty}
     try:
-        evidence = Evidence() if empty and not (found.files or found.nodes) else read_found(found, rules, _ignore)
+        evidence = read_job(found, rules)
         report, hosts = (
             (evidence, set()) if isinstance(evidence, Report) else (diagnose(evidence, rules), evidence.hosts)
         )
@@ -107,10 +115,6 @@ def _to_open(source: str, found: Found) -> str:
 
 def _near(path: str) -> str:
     return path.removeprefix(os.path.join(os.getcwd(), "")).removeprefix("./")
-
-
-def _ignore(size: int) -> None:
-    pass
 
 
 def _safe(text: str) -> str:

@@ -229,3 +229,10 @@ def test_an_abort_over_a_size_is_laid_on_the_rank_that_differs(sizes, verdict):
     write("run/0001-job/n/output.log", abort)
     report = errorkit.explain("run")
     assert (report.root_cause.rank, report.confidence) == verdict
+
+
+@pytest.mark.parametrize(("seconds", "shown"), [(60, [(0, 1), (2,)]), (2, [])])
+def test_a_job_that_is_stopped_while_one_rank_works_shows_its_stacks_if_the_others_had_long_waited(seconds, shown):
+    report = cancelled(at("step", seconds), at("step", seconds), at("draw", 0, asleep=False))
+    assert (report.root_cause.kind, sorted(row.ranks for row in report.stacks)) == ("cancelled", shown)
+    assert any("had long been waiting" in note for note in report.notes) == bool(shown)

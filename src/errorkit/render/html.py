@@ -50,7 +50,7 @@ def document(report: Report) -> str:
         wording.verdict(report),
         _verdict(report),
         section("Stacks", map(_stack, report.stacks)),
-        section("Timeline", _timeline(groups)),
+        section("Timeline", _timeline(groups) if groups[1:] else []),
         section("Ranks by host", _hosts(groups)),
         section("Errors", map(_details, groups)),
         section("Processes", [_pre(map(wording.branch, report.tree))] if report.tree else []),

@@ -35,7 +35,8 @@ def is_library(frame: Frame) -> bool:
 
 def folded(frames: Sequence[Frame], most: int) -> list[Frame | str]:
     """Return the job's own innermost frames, and the very last one, with words in place of the others."""
-    frames = [frame for frame in frames if not _is_plumbing(frame)] or frames
+    spawned = len(frames) > 1 and frames[1].function == "spawn_main"  # By `python -c`, whose line is not the job's.
+    frames = [frame for frame in frames[spawned:] if not _is_plumbing(frame)] or frames
     # Tracebacks that were written over each other have a frame twice, once with no source.
     distinct = [
         index for index, frame in enumerate(frames) if index + 1 == len(frames) or frame[:3] != frames[index + 1][:3]

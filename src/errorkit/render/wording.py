@@ -18,7 +18,7 @@ HEADINGS: dict[Role, str] = {
 PATHS = ("File", "Source")  # These facts are never cut or wrapped, so that they can be copied.
 _DECORATION = re.compile(
     r"^(?:[\W\d_]*$|([^\w\s])\1{9}|##\s?\[|\(\w+\)$|[A-Z][a-z]+(?: [a-z]+)?:$"
-    r"|Exception raised from |srun: |nccl\w+Error: )"
+    r"|Exception raised from |srun: |\[c10d\] |nccl\w+Error: )"
 )
 _VARYING = re.compile(r"\d+%\|.*|[\d.,:]*\d[\d.,:]*")
 _OPEN_ENDS = {"running": " so far: the job is still running", "unknown": " so far: nothing shows that the job finished"}
