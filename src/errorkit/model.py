@@ -30,13 +30,13 @@ TITLES: dict[Kind, str] = {
     "node": "Node lost",
 }
 ARRAY = re.compile(r"\[?\w+\(shape=\([\w, ]*\), dtype=")  # How a record describes one, or a list of them.
-_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _LIBRARY_PLACES = ("site-packages", "dist-packages", "/lib/python", "/lib64/python", "\\Lib\\", "<frozen ", "node:")
 
 
 def zeroed(text: str) -> bytes:
     """Return `text` with every digit as 0. Ranks' messages mostly differ in their numbers alone."""
-    return text.encode("utf-8", "replace").translate(_ZEROS)
+    return text.encode("utf-8", "replace").translate(ZEROS)
 
 
 def headline(message: str) -> str:

@@ -191,6 +191,13 @@ def test_the_end_is_read_from_the_last_steady_work(end, summary):
     assert (root and root.summary) == summary
 
 
+@pytest.mark.parametrize(("line", "failed"), [("cell 7: 0 errors", False), ("cell 7: 3 errors, aborting", True)])
+def test_routine_lines_at_the_end_are_passed_over_but_no_other(line, failed):
+    routine = "cell 1: residual 0.5\n"
+    report = explain_log(routine * 600 + line + "\n" + routine * 40)
+    assert (report.root_cause and report.root_cause.source) == ("job.log:601" if failed else None)
+
+
 def test_lines_that_differ_only_in_digits_keep_their_own_meaning():
     assert [sign_of(f"tests: {count} failed, all done") for count in "105"] == ["trouble", "success", "trouble"]
     assert [Lines().restore(f"{n}: {n}x3 a\n")[0][:2] for n in "03"] == [

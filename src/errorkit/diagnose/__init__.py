@@ -47,7 +47,7 @@ def diagnose(evidence: Evidence, rules: Sequence[Rule] = ()) -> Report:
         state=evidence.state,
         root_cause=groups[0].example if root else None,
         confidence=confidence,
-        reasons=tuple(map(describe.text, reasons + why)),
+        reasons=tuple(map(describe.text, reasons + why) if root else reasons),  # A healthy job's quote nothing.
         groups=groups,
         advice=_NO_STACK if rule and rule.name == "hang" and not evidence.processes else rule.advice if rule else None,
         retryable=rule.retryable if rule and groups[0].role == "cause" else None,

@@ -1,5 +1,6 @@
 """Turn events into what a report shows: summarised, grouped like with like, and with secrets masked."""
 
+import functools
 import hashlib
 import re
 from collections import defaultdict
@@ -24,7 +25,10 @@ class Describer:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._wrappers: list[Event] = []
-        self._secrets = redact.known_secrets()
+
+    @functools.cached_property
+    def _secrets(self) -> list[str]:
+        return redact.known_secrets()
 
     def text(self, text: str, source: bool = False) -> str:
         return redact.redact(text, self._secrets, source=source).encode("utf-8", "backslashreplace").decode()

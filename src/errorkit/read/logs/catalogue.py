@@ -9,7 +9,9 @@ from ...model import zeroed
 from ...rules import RULES, Rule
 from . import launchers, native, pytest, python, reports, runtimes, schedulers, scripts, steps, work, workflows
 from .formats import Format
+from .lines import if_intact
 from .markers import Markers
+from .severity import severity
 
 _WRITERS = launchers, schedulers, workflows, native, runtimes
 _FORMATS = (reports.VERDICT, *(format for module in _WRITERS for format in module.FORMATS))
@@ -27,6 +29,14 @@ class Catalogue:
         words.update(*(each.markers for each in native.BY_LEVEL.values()))
         self.markers = Markers(words)
         self._candidates = functools.lru_cache(maxsize=limits.LINE_SHAPES)(self._marked)
+        self.is_routine = functools.lru_cache(maxsize=limits.LINE_SHAPES)(self._is_routine)
+
+    def _is_routine(self, shape: bytes) -> bool:
+        """Tell whether no line of this shape can be about trouble or about the job's end."""
+        line = if_intact(shape.replace(b"0", b"5").decode(errors="replace"))  # A count of 0 makes an error harmless.
+        if line is None or severity(line) or self.match(line.text.strip(), line.level):
+            return False
+        return work.sign_of(line.text.strip()) in (None, "progress")
 
     def _marked(self, shape: bytes) -> list[tuple[str, Format]]:
         """Return the formats whose markers a line of this shape may hold."""

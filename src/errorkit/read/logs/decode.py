@@ -46,7 +46,8 @@ def blocks(source: Source, notes: list[str]) -> Iterator[bytes]:
         if not checked:
             block = block.removeprefix(codecs.BOM_UTF8)
             checked = bool(sample := block[: 256 * limits.KIB].strip())
-            if len(sample.translate(None, _CONTROL)) < 0.95 * len(sample) and b"most recent call" not in sample:
+            some = sample[:: len(sample) // _PIECE | 1]
+            if len(some.translate(None, _CONTROL)) < 0.95 * len(some) and b"most recent call" not in sample:
                 raise ValueError("is a binary file, not a log")
         yield block
     if not checked:

@@ -77,6 +77,9 @@ class Ending:
 def _candidates(entries: list[Entry], known: Sequence[Sighting], quoted_until: int) -> Iterator[FatalMessage]:
     notices = [each.number for each in known if each.is_notice]
     errors = sorted(each.number for each in known if not each.is_notice)
+    grave = _with_no_work_after(entries, exited=max([quoted_until + 1, *notices]))
+    if not grave:
+        return
     headings = {each.number - 1 for each in known if each.ended is None and each.errors[-1].frames}
     output = [each.number for each in entries if each.sign not in ("noise", "epilogue")]
 
@@ -84,7 +87,6 @@ def _candidates(entries: list[Entry], known: Sequence[Sighting], quoted_until: i
         before = bisect_left(earlier, number)
         return before > 0 and bisect_left(output, number) - bisect_left(output, earlier[before - 1]) <= _APART
 
-    grave = _with_no_work_after(entries, exited=max([quoted_until + 1, *notices]))
     for later_runs, run in enumerate(reversed(_runs(grave))):
         for index in run[:_CANDIDATES]:
             number, line, _ = entries[index]
@@ -106,6 +108,8 @@ def _with_no_work_after(entries: list[Entry], exited: int) -> list[int]:
         if entry.number < exited and not crossed:  # What follows the job's end is clean-up, or another run.
             work, crossed = 0.0, True
         if work >= _MOST_ALLOWED:
+            if crossed or exited <= entries[0].number:
+                break
             continue
         if level := severity(entry.line) if entry.sign not in ("retry", "epilogue") else Severity.NONE:
             if level < Severity.FATAL and _is_set_off(entries, index):

@@ -58,14 +58,19 @@ def _layout_if_intact(shape: bytes) -> Layout | None:
     return found if len(starts) <= 3 and max(starts, default=0) <= words else None
 
 
+def if_intact(raw: str) -> Line | None:
+    """Return a line that needs nothing undone but its known prefixes."""
+    found = _layout_if_intact(zeroed(raw)) if len(raw) < 500 and raw.isascii() else None
+    return found and found.line(raw.rstrip())
+
+
 class Lines:
     def __init__(self) -> None:
         self._prefixes = Prefixes()
 
     def restore(self, raw: str) -> Sequence[Line]:
-        usual = len(raw) < 500 and raw.isascii() and self._prefixes.learned is None
-        if usual and (found := _layout_if_intact(zeroed(raw))):
-            return (found.line(raw.rstrip()),)
+        if self._prefixes.learned is None and (line := if_intact(raw)):
+            return (line,)
         return list(self._restore(raw))
 
     def _restore(self, raw: str) -> Iterator[Line]:

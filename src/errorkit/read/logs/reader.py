@@ -43,7 +43,7 @@ class Log:
     def read(self, source: Source, path: str) -> "Log":
         """Read the next part. Raises ValueError if it is empty or binary."""
         self._reader.begin_file(path)
-        self._notes += [f"{path} {note}." for note in scan(source, self._reader.catalogue.markers, self._reader)]
+        self._notes += [f"{path} {note}." for note in scan(source, self._reader.catalogue, self._reader)]
         self.path = path
         return self
 

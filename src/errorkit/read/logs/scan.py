@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 from ... import limits
+from ...model import ZEROS
 from . import decode
+from .catalogue import Catalogue
 from .markers import Find, Markers
 from .work import is_progress
 
@@ -35,14 +37,15 @@ class Listener(Protocol):
         """Read at least one line from `start`, and return where reading stopped."""
 
 
-def scan(source: decode.Source, markers: Markers, listener: Listener) -> list[str]:
+def scan(source: decode.Source, catalogue: Catalogue, listener: Listener) -> list[str]:
     """Feed `listener` from `source`, and return notes on it. Raises ValueError if it is empty or is not text."""
     notes: list[str] = []
+    markers = catalogue.markers
     calm = packed = 0
     listener.effort, listener.allowed = 0, math.inf
     held = b""  # A chunk with no marker. Its last lines are read only if a marker or the log's end comes next.
     chunks, end = _whole_lines(decode.blocks(source, notes), markers, notes), bytearray()
-    for chunk, last_lines in _but_the_end(chunks, markers, end):
+    for chunk, last_lines in _but_the_end(chunks, catalogue, end):
         if listener.effort > listener.allowed:
             listener.skip(_count_lines(chunk, 0, len(chunk)))
             continue
@@ -67,7 +70,7 @@ def scan(source: decode.Source, markers: Markers, listener: Listener) -> list[st
     return notes
 
 
-def _but_the_end(chunks: Iterator[bytes], markers: Markers, end: bytearray) -> Iterator[tuple[bytes, int]]:
+def _but_the_end(chunks: Iterator[bytes], catalogue: Catalogue, end: bytearray) -> Iterator[tuple[bytes, int]]:
     """Hold back the log's last lines, which are all read, and leave them in `end`.
 
     With each chunk comes the number of its own last lines that may lead up to a marker in what follows.
@@ -81,8 +84,9 @@ def _but_the_end(chunks: Iterator[bytes], markers: Markers, end: bytearray) -> I
             last = chunk
     start = _back_up(last, 0, len(last), _LAST_LINES, _LAST_BYTES)
     start = last.rfind(b"\n", max(0, start - _BYTES_BEFORE), start) + 1 or start * (start > _BYTES_BEFORE)
-    lead_in, steady = _LINES_BEFORE, _steady_work(last, start)
-    if steady and markers.finder(last[start:steady])(0) == steady - start:
+    lead_in, near_the_end = _LINES_BEFORE, _back_up(last, start, len(last), 4 * _STEADY_LINES, _BYTES_BEFORE)
+    steady = _steady_work(last, near_the_end) or _routine(last, start, catalogue)
+    if steady and catalogue.markers.finder(last[start:steady])(0) == steady - start:
         start, lead_in = steady, 0
     end += last[start:]
     yield last[:start], lead_in
@@ -95,6 +99,14 @@ def _steady_work(chunk: bytes, start: int) -> int | None:
         before = max(start, chunk.rfind(b"\n", start, position - 1) + 1)
         position, count = before, count + 1 if is_progress(chunk[before:position]) else 0
     return position if count == _STEADY_LINES else None
+
+
+def _routine(chunk: bytes, start: int, catalogue: Catalogue) -> int | None:
+    """Return a place shortly before the first line after `start` that is not routine output, if that is far."""
+    shapes = chunk[start:].translate(ZEROS).split(b"\n")
+    telling = next((shape for shape in dict.fromkeys(shapes) if not catalogue.is_routine(shape)), None)
+    skipped = shapes[: max(0, (len(shapes) if telling is None else shapes.index(telling)) - _STEADY_LINES)]
+    return start + sum(map(len, skipped)) + len(skipped) if skipped else None
 
 
 def _feed(listener: Listener, chunk: bytes, find: Find | None, last_lines: int = _LINES_BEFORE) -> None:
@@ -120,8 +132,8 @@ def _feed(listener: Listener, chunk: bytes, find: Find | None, last_lines: int =
 
 def _count_lines(chunk: bytes, start: int, end: int) -> int:
     # `replace` finds its byte with memchr, and so is about twice as fast as `count` on lines of usual length.
-    if start == 0 and end > len(chunk) // 2:
-        return len(chunk) - len(chunk.replace(b"\n", b"")) - chunk.count(b"\n", end)
+    if end - start > len(chunk) // 2:
+        return len(chunk) - len(chunk.replace(b"\n", b"")) - chunk.count(b"\n", end) - chunk.count(b"\n", 0, start)
     return chunk.count(b"\n", start, end)
 
 
