@@ -6,10 +6,11 @@ import multiprocessing
 import os
 import signal
 import sys
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from dataclasses import replace
+
+import psutil
 
 from . import limits, redact
 from .diagnose import diagnose
@@ -48,8 +49,10 @@ def triage_found(
 
 
 def _each(explain: Callable[[JobFiles], _Result], jobs: Sequence[JobFiles]) -> Iterator[_Result]:
-    # Only a fork needs no guard in the caller's script, and a fork is safe only with no other thread.
-    forks = sys.platform == "linux" and threading.active_count() == 1 and not multiprocessing.current_process().daemon
+    # Only a fork needs no guard in the caller's script, and a fork is safe only with no other thread, native or not.
+    forks = (
+        sys.platform == "linux" and psutil.Process().num_threads() == 1 and not multiprocessing.current_process().daemon
+    )
     workers = min(len(os.sched_getaffinity(0)), len(jobs), limits.WORKERS) if forks else 1
     if workers < 2:
         yield from map(explain, jobs)

@@ -67,7 +67,9 @@ def test_recording(body, summary, monkeypatch):
     plain = python(job(body, decorate=False))
     done = python(job(body), env={"TORCHELASTIC_ERROR_FILE": "relative/error.json"})
     assert done.returncode == plain.returncode
-    assert "During handling" not in done.stderr
+    # With no memory to add the wrapper's frame to the traceback, Python itself may raise a second MemoryError.
+    later = done.stderr.partition("During handling")[2]
+    assert not later or (summary == "MemoryError" == later.split()[-1] and "capture" not in later)
     assert errorkit.explain("relative/error.json").root_cause.summary.startswith(summary)
 
 

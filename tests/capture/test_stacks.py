@@ -104,3 +104,15 @@ def test_a_mock_of_the_flight_recorder_is_not_called(monkeypatch):
     module = types.SimpleNamespace(_dump_fr_trace_json=lambda: 1 / 0)
     monkeypatch.setitem(sys.modules, "torch._C._distributed_c10d", module)
     assert (collectives.recorded(), collectives.count()) == ("", None)
+
+
+def test_looking_for_the_rank_does_not_swallow_a_signal_handlers_exception(monkeypatch):
+    class Alarm(Exception):
+        pass
+
+    def interrupted(module):
+        raise Alarm
+
+    monkeypatch.setattr(journal, "_loaded", interrupted)
+    with pytest.raises(Alarm):
+        journal.who()

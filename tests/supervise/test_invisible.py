@@ -129,6 +129,24 @@ def test_a_message_that_nobody_printed_is_read_once_the_job_is_over():
     assert done.root["summary"] == "HttpError: HTTP 503: retry later"
 
 
+def test_a_handler_that_raises_just_as_signals_are_blocked_leaves_none_blocked():
+    """The race is too rare to wait for, so the signal is made to come within the call."""
+    source = """
+        import _signal, _thread, functools, operator, signal
+        from errorkit.capture import guard
+        real = _signal.pthread_sigmask
+        def late(how, signals):
+            calls = [functools.partial(_thread.interrupt_main)] * (len(signals) > 9) + [functools.partial(real, how, signals)]
+            return list(map(operator.methodcaller("__call__"), calls))[-1]
+        _signal.pthread_sigmask = late
+        try:
+            guard.block_signals()
+        except KeyboardInterrupt:
+            print(len(real(signal.SIG_BLOCK, ())))
+    """
+    assert execute(PYTHON, write("job.py", source)).stdout == "0\n"
+
+
 def test_a_signal_handler_that_raises_inside_a_stand_in_is_heard():
     source = """
         import signal, sys

@@ -124,7 +124,13 @@ class _CrashReserve:
 def block_signals() -> Any:
     if not hasattr(_signal, "pthread_sigmask"):
         return None
-    return _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+    mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, ())
+    try:
+        _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+    except BaseException:  # It runs the handler of a signal that has just come, after it has changed the mask.
+        restore_signals(mask)
+        raise
+    return mask
 
 
 def restore_signals(mask: Any) -> None:

@@ -48,6 +48,10 @@ def proc_stat(pid: int) -> list[str]:
     return [name, *rest.split()]
 
 
+# A module is not imported, or another thread is halfway through that. Any other error may be a signal handler's.
+_NOT_THERE = (LookupError, AttributeError, TypeError, ValueError, RuntimeError)
+
+
 def who() -> dict[str, Any]:
     """Return this process's name and its place in the job, as far as they are known by now.
 
@@ -62,13 +66,13 @@ def who() -> dict[str, Any]:
             if found.get("launcher") != "torchrun" and process["_target"].__module__ == "torch.multiprocessing.spawn":
                 found.update(launcher="torchrun", rank=int(process["_args"][1]), local_rank=int(process["_args"][1]))
                 found.pop("world_size", None)
-    except Exception:  # Not imported, or another thread is halfway through importing it.
+    except _NOT_THERE:
         pass
     try:
         group = vars(_loaded("torch.distributed.distributed_c10d")["_world"])["_default_pg"]
         if type(group).__module__.startswith("torch."):
             found.update(launcher="torchrun", rank=int(group.rank()), world_size=int(group.size()))
-    except Exception:  # Likewise.
+    except _NOT_THERE:
         pass
     return found
 
