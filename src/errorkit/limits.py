@@ -61,3 +61,11 @@ def cut(text: str, limit: int) -> str:
         return text
     mark = f"... [cut from {len(text):,} characters]" if limit >= KIB else "..."
     return text[: max(0, limit - len(mark))] + mark
+
+
+def cut_notes(notes: "list[str]") -> "list[str]":
+    """Return each note once, and no more than NOTES of them before a mark of the cut."""
+    kept = list(dict.fromkeys(notes))
+    if len(kept) > NOTES:
+        kept[NOTES:] = [f"{len(kept) - NOTES:,} more notes like these were cut."]
+    return kept

@@ -72,8 +72,7 @@ def is_secret(name: str) -> bool:
 
 def known_secrets() -> list[str]:
     """Return the values of this process's secret variables. They can then be masked whatever they look like."""
-    names = (name for name in os.environ if name != "PWD" and is_secret(name))
-    values = (os.environ.get(name, "") for name in names)
+    values = (os.environ.get(name, "") for name in os.environ if is_secret(name) and name != "PWD")
     urls = re.findall(r"""\w+://[^\s"']+""", os.environ.get("ERRORKIT_OPTIONS", ""))
     return [value for value in values if len(value) >= 8 and not value.startswith("/")] + urls + OWN_SECRETS
 

@@ -166,8 +166,7 @@ def test_the_same_files_and_exit_codes_give_the_same_answers(monkeypatch):
             assert str(error).startswith(str(expected))
 
 
-@pytest.mark.parametrize(("recorder", "raiser"), [(errorkit, pytorch), (errorkit, errorkit), (pytorch, pytorch)])
-def test_a_file_that_is_handed_up_reads_in_both_libraries(recorder, raiser, error_path):
+def fail_as_a_launcher(recorder, raiser, error_path):
     error_path.parent.mkdir()
     python("import errorkit\nerrorkit.record(lambda: 1 / 0)()", env={"TORCHELASTIC_ERROR_FILE": "child.json"})
 
@@ -176,6 +175,11 @@ def test_a_file_that_is_handed_up_reads_in_both_libraries(recorder, raiser, erro
 
     with pytest.raises(raiser.ChildFailedError):
         recorder.record(launch)()
+
+
+@pytest.mark.parametrize(("recorder", "raiser"), [(errorkit, pytorch), (errorkit, errorkit), (pytorch, pytorch)])
+def test_a_file_that_is_handed_up_reads_in_both_libraries(recorder, raiser, error_path):
+    fail_as_a_launcher(recorder, raiser, error_path)
     messages = [library.ProcessFailure(0, 1, 1, str(error_path)).message for library in (errorkit, pytorch)]
     assert [(each["message"], each["errorCode"]) for each in messages] == [
         ("ZeroDivisionError: division by zero", 3)
@@ -241,14 +245,7 @@ def test_the_manuals_elastic_launch_names_the_cause(torchrun):
 
 
 def test_pytorchs_record_hands_nothing_up_for_our_class(error_path):
-    error_path.parent.mkdir()
-    python("import errorkit\nerrorkit.record(lambda: 1 / 0)()", env={"TORCHELASTIC_ERROR_FILE": "child.json"})
-
-    def launch():
-        raise errorkit.ChildFailedError("job", {0: errorkit.ProcessFailure(0, 997, 3, "child.json")})
-
-    with pytest.raises(errorkit.ChildFailedError):
-        pytorch.record(launch)()
+    fail_as_a_launcher(pytorch, errorkit, error_path)
     assert json.loads(error_path.read_text())["message"]["message"].startswith("ChildFailedError")
 
 

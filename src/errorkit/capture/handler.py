@@ -96,6 +96,11 @@ def get_error_handler() -> ErrorHandler:
     return ErrorHandler()
 
 
+def is_child_failed(error: object) -> bool:
+    """Tell by its shape, so that PyTorch's class counts too."""
+    return hasattr(type(error), "get_first_failure") and isinstance(getattr(error, "failures", None), dict)
+
+
 def hand_up(handler: ErrorHandler, error: BaseException) -> None:
     """Pass on the root cause among a launcher's failed children, in place of the launcher's own traceback."""
     root = root_record(error) if root_record else None

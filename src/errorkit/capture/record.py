@@ -8,7 +8,7 @@ import sys
 
 from .entry import entry
 from .guard import guarded, reserve
-from .handler import ErrorHandler, get_error_handler, hand_up
+from .handler import ErrorHandler, get_error_handler, hand_up, is_child_failed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -92,8 +92,7 @@ class Recording:
             vars(error)[_MARK] = {*recorded, this}
         if this in recorded:
             return
-        # By shape, so that PyTorch's class counts too.
-        if hasattr(type(error), "get_first_failure") and isinstance(getattr(error, "failures", None), dict):
+        if is_child_failed(error):
             hand_up(self._handler, error)
         else:
             self._handler.record_exception(error)

@@ -138,13 +138,7 @@ def _speaks_for_the_job(report: Report, folder: NodeFolder) -> bool:
         return False
     if folder.evidence() == [folder.path]:  # It has read only its own part of a large job.
         return False
-    try:
-        os.mkdir(os.path.join(folder.run, ".notified"))
-    except FileExistsError:
-        return False
-    except OSError:  # The disk is full. Two messages are better than none.
-        pass
-    return True
+    return folder.claim_the_message()
 
 
 def _only_line(report: Report, supervisor: Supervisor) -> str | None:

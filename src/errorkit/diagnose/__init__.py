@@ -28,14 +28,13 @@ def diagnose(evidence: Evidence, rules: Sequence[Rule] = ()) -> Report:
     shows_stacks = root.meaning.kind in STOP_KINDS if root else evidence.state == "running"
     stacks, more_stacks = stack_groups(hang, describe) if hang and shows_stacks else ((), 0)
 
-    notes = list(dict.fromkeys(evidence.notes))
+    notes = list(evidence.notes)
     if root and root.meaning.kind != "hang":
         if any(row.ranks and row.state == "waiting" and (row.seconds or 0) >= _LONG_WAIT for row in stacks):
             notes.insert(0, "When the job was stopped, some ranks had long been waiting. The stacks show for what.")
         else:
             stacks, more_stacks = (), 0
-    if len(notes) > limits.NOTES:
-        notes[limits.NOTES :] = [f"{len(notes) - limits.NOTES:,} more notes like these were cut."]
+    notes = limits.cut_notes(notes)
     if left_out:
         notes.append(f"{left_out:,} more groups of failures were cut.")
     if more_stacks:

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import get_args
 
 from .. import limits, redact
@@ -24,7 +25,6 @@ def fingerprint(event: Event) -> str:
 class Describer:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        self._wrappers: list[Event] = []
 
     @functools.cached_property
     def _secrets(self) -> list[str]:
@@ -55,11 +55,9 @@ class Describer:
     def _one_line(self, text: str) -> str:
         return " ".join(redact.printable(" ".join(self.text(text).split())).split())
 
-    def failure(self, event: Event, role: Role) -> Failure:
+    def failure(self, event: Event, role: Role, wrappers: Sequence[Event] = ()) -> Failure:
         meaning, account, who, what = event.meaning, event.account, event.who, event.what
-        path = (self._tree.path(who) or lineage.path(event, self._wrappers * (role == "cause"))) + lineage.workers(
-            event
-        )
+        path = (self._tree.path(who) or lineage.path(event, wrappers)) + lineage.workers(event)
         who = who._replace(thread=None) if lineage.is_a_process(event) else who
         context = {self.text(name): self._value(name, value) for name, value in (account.context or {}).items()}
         who = who._replace(pid=max(who.pid or 0, 0) or None, path=tuple(self._optional(step) or "" for step in path))
@@ -98,15 +96,15 @@ class Describer:
 
     def groups(self, roles: dict[Event, Role], root: Event | None) -> tuple[tuple[Group, ...], int]:
         """Return the groups, with the root cause's first, and how many were left out."""
-        self._wrappers = [each for each, role in roles.items() if role == "wrapper"]
+        wrappers = [each for each, role in roles.items() if role == "wrapper"]
         alike: dict[tuple[Role, object], list[Event]] = defaultdict(list)
         for each, role in roles.items():
             alike[role, (role != "cause" and _label(each, role)) or each.alike].append(each)
         keys = sorted(alike, key=lambda key: (root not in alike[key], _ROLES.index(key[0]), -len(alike[key]), str(key)))
-        groups = tuple(self._group(alike[key], key[0], root) for key in keys[: limits.GROUPS])
+        groups = tuple(self._group(alike[key], key[0], root, wrappers) for key in keys[: limits.GROUPS])
         return groups, len(keys) - len(groups)
 
-    def _group(self, members: list[Event], role: Role, root: Event | None) -> Group:
+    def _group(self, members: list[Event], role: Role, root: Event | None, wrappers: list[Event]) -> Group:
         example = root if root is not None and root in members else first(members)
         hosts: dict[str, set[int]] = defaultdict(set)
         ranks: set[int] = set()
@@ -117,7 +115,7 @@ class Describer:
             unranked += not own
             if who.host is not None:
                 hosts[who.host].update(own)
-        failure, label = self.failure(example, role), _label(example, role)
+        failure, label = self.failure(example, role, wrappers if role == "cause" else ()), _label(example, role)
         if role == "stopped" and example.meaning.kind == "signal" and not example.conclusive:
             label = f"stopped by the launcher ({failure.signal})"
         by_host = {self.text(host): tuple(sorted(hosts[host])) for host in sorted(hosts)}

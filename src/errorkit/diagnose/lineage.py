@@ -1,6 +1,7 @@
 """The way down from a job's launcher to the process that failed, where no supervisor saw the tree."""
 
 import re
+from collections.abc import Sequence
 
 from ..model import Frame
 from .events import Event
@@ -31,7 +32,7 @@ def _begins_a_worker(frame: Frame) -> bool:
     return frame.function == "_bootstrap" and (frame.file or "").endswith("process.py")
 
 
-def path(event: Event, wrappers: list[Event]) -> tuple[str, ...]:
+def path(event: Event, wrappers: Sequence[Event]) -> tuple[str, ...]:
     """In a log, each parent that waited for the failure then prints a traceback of its own."""
     parents = sorted(
         (each for each in wrappers[: 100 * _MOST] if each.follows(event) and _reports_a_child(each)),

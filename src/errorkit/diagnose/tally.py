@@ -63,10 +63,7 @@ def tally(results: Iterable[Tallied], notes: list[str]) -> Triage:
         if each.cause is not None:
             alike[each.cause.fingerprint, each.words].append((each.job.name, each.cause))
     causes = sorted(map(_merged, alike.values()), key=lambda cause: -cause.count)
-    notes = list(dict.fromkeys(notes))
-    if len(notes) > limits.NOTES:
-        notes[limits.NOTES :] = [f"{len(notes) - limits.NOTES:,} more notes like these were cut."]
-    return Triage(tuple(each.job for each in rows), tuple(causes), _suspects(rows), tuple(notes))
+    return Triage(tuple(each.job for each in rows), tuple(causes), _suspects(rows), tuple(limits.cut_notes(notes)))
 
 
 def _in_natural_order(name: str) -> list[str]:

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from .. import redact
+from ..capture.handler import is_child_failed
 from ..diagnose import diagnose
 from ..evidence import Account, Evidence, Instant
 from ..model import Failure, Report
@@ -132,7 +133,7 @@ def adopted(error: Any) -> ChildFailedError:
     """Return errorkit's form of PyTorch's ChildFailedError. Raises TypeError for any other exception."""
     if isinstance(error, ChildFailedError):
         return error
-    if not (hasattr(type(error), "get_first_failure") and isinstance(getattr(error, "failures", None), dict)):
+    if not is_child_failed(error):
         raise TypeError(f"explain takes paths or a ChildFailedError, not {type(error).__name__}")
     failures = {rank: as_ours(each) for rank, each in error.failures.items()}
     # For a function, PyTorch's agent lists only the first failure that it notices. The others' files are beside it.

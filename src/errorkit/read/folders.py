@@ -10,7 +10,8 @@ from .journal import SUFFIX
 from .jsonfile import complaint
 from .runs.node import RECORD, is_node
 
-_PART = r"(?:[.-][\d-]+)?(?:\.(?:gz|bz2|xz|zst))?$"
+PACKED = r"(?:\.(?:gz|bz2|xz|zst))?$"
+_PART = rf"(?:[.-][\d-]+)?{PACKED}"
 _LOG = r"log|(?:std)?(?:out|err)|output|error|[oe]\d+|OU|ER"
 _LOG_NAME = re.compile(rf"(?i)(?:\.(?:{_LOG})|log\.(?:jsonl|ndjson)){_PART}")
 _TEXT_NAME = re.compile(rf"(?i)(?:\.txt|^[^.]+){_PART}")

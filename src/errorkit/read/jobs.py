@@ -6,22 +6,21 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from . import torchrun
-from .folders import Found, is_named_as_a_log, rotations, unread_note
+from .folders import PACKED, Found, is_named_as_a_log, rotations, unread_note
 from .journal import SUFFIX
 from .runs import run_of
 
-_PACKED = r"(?:\.(?:gz|bz2|xz|zst))?$"
 _STREAM = r"(?<![A-Za-z])(?:(?:std)?(?:out|err)|outputs?|errors?|logs?|OU|ER)(?![A-Za-z])"
 # All that the files of one job may differ in. In "job.o77" and "job.e77", that is the letter.
-_INCIDENTAL = re.compile(rf"[._-]?{_STREAM}|(?<=\.)[oe](?=\d)|(?:\.txt|\.json)?{_PACKED}")
-_SLURM_NAME = re.compile(rf"slurm-(?P<array>\d{{1,10}})(?:_(?P<task>\d{{1,7}}))?\.(?:out|err){_PACKED}")
+_INCIDENTAL = re.compile(rf"[._-]?{_STREAM}|(?<=\.)[oe](?=\d)|(?:\.txt|\.json)?{PACKED}")
+_SLURM_NAME = re.compile(rf"slurm-(?P<array>\d{{1,10}})(?:_(?P<task>\d{{1,7}}))?\.(?:out|err){PACKED}")
 _NAMES = (
-    re.compile(r"\.[oe](?P<array>\d{1,10})(?:[.-](?P<task>\d{1,7}))?" + _PACKED),  # PBS and Grid Engine
-    re.compile(r"^(?P<array>\d{1,10})(?:\[(?P<task>\d{1,7})\])?\..*\.(?:OU|ER)" + _PACKED),  # PBS's spool
+    re.compile(r"\.[oe](?P<array>\d{1,10})(?:[.-](?P<task>\d{1,7}))?" + PACKED),  # PBS and Grid Engine
+    re.compile(r"^(?P<array>\d{1,10})(?:\[(?P<task>\d{1,7})\])?\..*\.(?:OU|ER)" + PACKED),  # PBS's spool
     # Slurm's %A_%a and LSF's %J_%I. With another mark between them, small numbers are more likely settings.
-    re.compile(rf"(?<!\d)(?P<array>\d{{1,10}})_(?P<task>\d{{1,7}})\.(?:out|err|log|txt|json){_PACKED}"),
-    re.compile(rf"(?<!\d)(?P<array>\d{{4,10}})[.-](?P<task>\d{{1,7}})\.(?:out|err){_PACKED}"),
-    re.compile(rf"(?<!\d)(?P<array>\d{{1,10}})(?P<task>)\.(?:out|err){_PACKED}"),
+    re.compile(rf"(?<!\d)(?P<array>\d{{1,10}})_(?P<task>\d{{1,7}})\.(?:out|err|log|txt|json){PACKED}"),
+    re.compile(rf"(?<!\d)(?P<array>\d{{4,10}})[.-](?P<task>\d{{1,7}})\.(?:out|err){PACKED}"),
+    re.compile(rf"(?<!\d)(?P<array>\d{{1,10}})(?P<task>)\.(?:out|err){PACKED}"),
 )
 _TASK_RUN = re.compile(r"task-(?P<array>\d{1,10})_(?P<task>\d{1,9})\+")
 _SLURM_RUN = re.compile(r"(?:^|\+)slurm-(?P<job>\d+)\.\w+\.(?P<restart>\d+)")

@@ -47,8 +47,8 @@ def read_found(found: Found, rules: Sequence[Rule], progress: Callable[[int], No
     if reader.reports:
         reader.problems.append("A saved report can only be explained by itself, and was left out.")
     reader.problems += found.unread
-    if not parts and reader.unnamed_reports and len(found.files) == len(reader.unnamed_reports) == 1:
-        return saved.read_report(reader.unnamed_reports[0])
+    if not parts and reader.unnamed_report and len(found.files) == 1:
+        return saved.read_report(reader.unnamed_report)
     if not parts:
         more = f" {len(reader.problems) - 1:,} more could not be read." if len(reader.problems) > 1 else ""
         if reader.problems:
@@ -84,7 +84,7 @@ class _Reader:
         self.log_paths: list[str] = []
         self.agents: dict[str, torchrun.Agent] = {}
         self.reports: list[Report] = []
-        self.unnamed_reports: list[Any] = []
+        self.unnamed_report: Any = None  # It counts only if it is all that was found.
         self.problems = list(found.problems)
         self._read(found.files)
         self._count_empty_attempts(found.folders)
@@ -164,7 +164,7 @@ class _Reader:
             if named:
                 self.reports.append(saved.read_report(data))
             else:
-                self.unnamed_reports.append(data)
+                self.unnamed_report = data
             return True
         if not errorfile.is_error_file(data):
             return False

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 PROGRESS = "progress"
 INSPECT = "inspect-wanted"  # It grows by a byte for each request.
+_FAILED, _NOTIFIED = ".failed", ".notified"  # Marks in the run's folder.
 _BLOCK, _RECORD_BLOCKS = 4096, 32
 
 
@@ -149,12 +150,22 @@ class NodeFolder:
 
     def mark_failed(self) -> None:
         if self.shared:
-            os.makedirs(os.path.join(self.run, ".failed"), exist_ok=True)
+            os.makedirs(os.path.join(self.run, _FAILED), exist_ok=True)
 
     def is_marked_failed(self) -> bool:
         """Tell whether a node of this run has failed, and no message has gone out."""
-        failed, notified = (os.path.exists(os.path.join(self.run, name)) for name in (".failed", ".notified"))
+        failed, notified = (os.path.exists(os.path.join(self.run, name)) for name in (_FAILED, _NOTIFIED))
         return failed and not notified
+
+    def claim_the_message(self) -> bool:
+        """Return True to only the first node of this run that asks."""
+        try:
+            os.mkdir(os.path.join(self.run, _NOTIFIED))
+        except FileExistsError:
+            return False
+        except OSError:  # The disk is full. Two messages are better than none.
+            pass
+        return True
 
     def prune(self, alive: set[int]) -> None:
         """Drop the oldest files of ended processes, so that a job which starts millions does not fill the disk."""

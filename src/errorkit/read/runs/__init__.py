@@ -43,7 +43,9 @@ def read_runs(
     names = sorted(runs, key=lambda name: (order[name], len(name), name))
     latest = _read_run(runs[names[-1]], rules, problems, lost)
     if latest is not None:
-        earlier = [(name, _read_run(runs[name], rules, [], folders)) for name in names[-limits.ATTEMPTS - 1 : -1]]
+        earlier = [
+            (name, _read_run(runs[name], rules, [], set(runs[name]))) for name in names[-limits.ATTEMPTS - 1 : -1]
+        ]
         latest.earlier[:0] = [(name, evidence) for name, evidence in earlier if evidence is not None]
     return latest
 
