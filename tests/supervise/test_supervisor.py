@@ -211,6 +211,24 @@ def test_a_reused_pid_is_not_signalled(start):
         stranger.wait(0.2)
 
 
+@pytest.mark.parametrize(("folder", "ours"), [("ours", True), ("a nested supervisor's", False)])
+def test_a_child_is_judged_by_the_program_that_it_goes_on_to_run(start, monkeypatch, folder, ours):
+    monkeypatch.setenv("ERRORKIT_NODE_FOLDER", "ours")
+    source = f"""
+import os, sys
+print(flush=True), input()
+os.environ["ERRORKIT_NODE_FOLDER"] = {folder!r}
+os.execv(sys.executable, [sys.executable, "-S", "-c", "print(flush=True), input()"])"""
+    child = start(PYTHON, "-S", "-c", source, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+    descendants = Descendants(set, "ours")
+    child.stdout.readline()
+    descendants.sample()
+    os.write(child.stdin.fileno(), b"\n")
+    child.stdout.readline()
+    descendants.sample()
+    assert descendants.rows[child.pid]["python"] is ours
+
+
 def test_what_is_remembered_of_ended_processes_is_bounded(monkeypatch):
     monkeypatch.setattr(limits, "PROCESSES", 5)
     descendants, folder = (

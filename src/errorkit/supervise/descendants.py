@@ -37,7 +37,7 @@ def adopt_orphans() -> None:
 class Descendants:
     def __init__(self, helpers: Callable[[], set[int]], folder: str | None = None) -> None:
         self._helpers, self._folder = helpers, folder
-        self._names: dict[int, str] = {}
+        self._names: dict[int, tuple[str, int]] = {}  # Each with the number of samples that have seen it.
         self.rows: dict[int, dict[str, Any]] = {}
         self.alive: dict[int, psutil.Process] = {}
         self.pidfds: dict[int, int] = {}  # To pids. One becomes readable when its process ends.
@@ -98,9 +98,11 @@ class Descendants:
                 row = self.rows[pid] = {"pid": pid, "parent": process.ppid(), "started_ns": started_ns(process)}
             if "parent" in row:
                 row["name"] = process.name()
-            if self._names.get(pid) != process.name():  # It is new, or has become another program.
-                self._names[pid] = process.name()
-                row["python"] = _is_our_python(process, self._folder)
+            name, samples = self._names.get(pid, ("", 0))
+            samples = samples + 1 if name == process.name() else 1
+            self._names[pid] = process.name(), samples
+            if samples <= 2:  # At first sight, a child may still be its parent's copy, and about to exec.
+                row["python"] = samples == 2 and _is_our_python(process, self._folder)
             row["memory"] = process.memory_info().rss or row.get("memory")
         if pid not in self.alive and hasattr(os, "pidfd_open") and len(self.pidfds) + len(self._unreaped) < _PIDFDS:
             self._watch(pid)
