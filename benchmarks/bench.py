@@ -27,6 +27,8 @@ from errorkit.read.folders import find
 from errorkit.read.logs.catalogue import catalogue
 from errorkit.read.paths import read_found
 
+ROOT = Path(__file__).resolve().parent.parent
+RELEASE = "407f133"
 PYTHON = sys.executable
 ERRORKIT = str(Path(PYTHON).with_name("errorkit"))
 RUN = [ERRORKIT, "run", "--"]
@@ -34,7 +36,7 @@ PEAK = "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=su
 
 
 def row(work, value, target=None, unit="x"):
-    verdict = "" if target is None else f"target {target:g}{unit}, {'met' if value <= target else 'MISSED'}"
+    verdict = "" if target is None else f"target {target:.3g}{unit}, {'met' if value <= target else 'MISSED'}"
     print(f"{work:68} {value:9.4g}{unit:3} {verdict}", flush=True)
 
 
@@ -140,7 +142,7 @@ def cpu_ns(supervisor):
 
 
 def hangs():
-    stuck = Path(__file__).parent.parent / "examples/stuck.py"
+    stuck = ROOT / "examples/stuck.py"
     job = subprocess.Popen(
         [ERRORKIT, "run", "-n", "8", "--dir", "live", "--", PYTHON, stuck], stderr=subprocess.DEVNULL
     )
@@ -173,7 +175,7 @@ def big_log():
 
     floor, ours = best(3, grep("-cE", "big.log"), command(ERRORKIT, "explain", "big.log"))
     assert errorkit.explain("big.log").root_cause.rank == 1
-    row("explain on a 1 GB log / grep -cE", ours / floor, 1)
+    row("explain on a 1 GB log / grep -cE", ours / floor, 0.7)
     workloads.training_log("small.log", 10**8)
     row("Ten times the bytes", ours / best(3, command(ERRORKIT, "explain", "small.log"))[0], 12)
     workloads.training_log("big.log", 2 * 10**9)
@@ -183,6 +185,29 @@ def big_log():
     workloads.crowd_log("big.log", 200_000, frames=2, distinct=True)
     row("Peak memory on a log of 200,000 distinct errors", peak_megabytes(ERRORKIT, "explain", "big.log"), 150, " MB")
     os.unlink("big.log")
+
+
+def bars():
+    times = []
+    for to_a_line in (2_000, 20_000, 200_000):
+        workloads.progress_bars("bars.log", 7 * 10**7, to_a_line)
+        floor, ours = best(3, grep("-cE", "bars.log"), command(ERRORKIT, "explain", "bars.log"))
+        assert errorkit.explain("bars.log").root_cause.rank == 1
+        row(f"70 MB of progress bars, {to_a_line:,} to a line / grep -cE", ours / floor, 5)
+        times.append(ours)
+    row("Lines 100 times as long, in as many bytes", times[-1] / times[0], 1.2)
+
+
+def floods():
+    archive = command("git", "-C", ROOT, "archive", RELEASE, "src")().stdout
+    command("tar", "-x", input=archive)()
+    workloads.logged_errors("logged.log", 100_000)
+    workloads.crowd_log("distinct.log", 10**6, frames=2, distinct=True)
+    for name, path in (("100,000 logged tracebacks", "logged.log"), ("A million distinct errors", "distinct.log")):
+        words = PYTHON, "-m", "errorkit", "explain", path
+        before, ours = best(1, command(*words, env=os.environ | {"PYTHONPATH": "src"}), command(*words))
+        row(f"{name} / errorkit 0.1", ours / before, 1 / 3)
+        os.unlink(path)
 
 
 def sweep():
@@ -211,8 +236,8 @@ def peak_of_all(*words):
 
 
 def crowd():
-    def split_lines():
-        with open("4096.log") as file:
+    def split_lines(name="4096.log"):
+        with open(name) as file:
             for line in file:
                 line.split()
 
@@ -226,6 +251,9 @@ def crowd():
     floor, ours, mixed, tenfold = best(3, split_lines, *map(explain, ("4096.log", "interleaved-4096.log", "40960.log")))
     row("explain on 4,096 tracebacks / a loop that splits the lines", ours / floor, 10)
     row("The same, interleaved line by line", mixed / floor, 10)
+    timed_floor, timed = best(3, lambda: split_lines("timed-4096.log"), explain("timed-4096.log"))
+    assert errorkit.explain("timed-4096.log").root_cause.rank == 777
+    row("The same, with a new time on every line", timed / timed_floor, 10)
     row("Ten times the ranks", tenfold / ours, 12)
     few, many = best(2, explain("4096-distinct.log"), explain("40960-distinct.log"))
     row("Ten times the distinct errors", many / few, 12)
@@ -283,6 +311,8 @@ if __name__ == "__main__":
             cpu_share,
             hangs,
             big_log,
+            bars,
+            floods,
             sweep,
             crowd,
             error_files,

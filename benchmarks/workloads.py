@@ -2,6 +2,7 @@
 
 import json
 import os
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from errorkit.capture.snapshot import snapshot
@@ -84,10 +85,36 @@ def crowd_log(path, ranks, frames=15, distinct=False):
 
 
 def interleave(path, ranks):
-    """Write a crowd's log again with its ranks taking turns, a line each."""
+    """Write a crowd's log again with its ranks taking turns, a line each. In a second copy, each line has its time."""
     lines = Path(path).read_text().splitlines(keepends=True)
     each = len(lines) // ranks
-    Path(f"interleaved-{path}").write_text("".join(line for turn in range(each) for line in lines[turn::each]))
+    lines = [line for turn in range(each) for line in lines[turn::each]]
+    Path(f"interleaved-{path}").write_text("".join(lines))
+    Path(f"timed-{path}").write_text("".join(f"{clock(37 * n)} {line}" for n, line in enumerate(lines)))
+
+
+def clock(microseconds):
+    return (datetime(2026, 3, 9, 14) + timedelta(microseconds=microseconds)).isoformat(timespec="microseconds") + "Z"
+
+
+def progress_bars(path, size, to_a_line):
+    """Each epoch is one line, which tqdm redraws. The last ends in an error."""
+    line = "".join(
+        f"\rEpoch 3: {100 * n // to_a_line:3}%|{'█' * (10 * n // to_a_line):10}| {n}/{to_a_line} "
+        f"[{n // 600:02}:{n // 10 % 60:02}<{(to_a_line - n) // 600:02}:{-n // 10 % 60:02}, {9 + n % 97 / 50:.2f}it/s, loss={3 / (n + 1):.3f}]"  # noqa: E501
+        for n in range(to_a_line)
+    )
+    Path(path).write_text(f"{line}\n" * (size // len(line.encode())) + traceback(1, "KeyError: 'label'", 10))
+
+
+def logged_errors(path, count):
+    """A loop logs a traceback for each bad sample and goes on, until another error ends it."""
+    with open(path, "w") as file:
+        for n in range(count):
+            logged = traceback(0, f"OSError: cannot identify image file 'shard-{n // 1000}/{n}.jpg'", 3)
+            file.write(f"{clock(9001 * n)} ERROR could not load sample {n}\n{logged.replace('[rank0]: ', '')}")
+            file.write(f"{clock(9001 * n + 70)} INFO step {n} loss={3 / (n + 1):.4f}\n")
+        file.write(traceback(1, "KeyError: 'label'", 10))
 
 
 def records(ranks):

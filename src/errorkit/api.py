@@ -1,6 +1,5 @@
 """`explain` and `triage`: read, diagnose, and hand back the result."""
 
-import gc
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -63,14 +62,7 @@ def explain_with_progress(paths: Iterable[Path], rules: list[Rule], progress: Ca
     found = _find(paths, "explain")
     if is_array(found) and "-" not in found.files:
         return _explain_array(found, rules)
-    # A large job's failures are many objects with no cycles, which the collector would walk again and again.
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        return _report(read_found(found, rules, progress), rules)
-    finally:
-        if collecting:
-            gc.enable()
+    return _report(read_found(found, rules, progress), rules)
 
 
 def _report(evidence: Evidence | Report, rules: list[Rule]) -> Report:

@@ -13,7 +13,6 @@ from xopen import zstd
 
 import errorkit
 from errorkit import limits
-from errorkit.read.logs import scan
 from errorkit.read.logs.catalogue import catalogue
 from errorkit.read.logs.lines import Lines
 from errorkit.read.logs.prefixes import NOBODY, Origin
@@ -80,8 +79,7 @@ def test_a_crowd_that_prints_line_about_keeps_each_ranks_frames(prefix):
 
 
 @pytest.mark.parametrize("end", ["srun: error: n1: task 0: Killed\n", "=== 1 failed in 0.04s ==="])
-def test_the_lines_before_a_failure_are_read_after_a_long_calm(end, monkeypatch):
-    monkeypatch.setattr(scan, "_SAMPLED_CHUNKS", 0)
+def test_the_lines_before_a_failure_are_read_after_a_long_calm(end):
     calm = ("x" * 63 + "\n") * (3 * limits.MIB // 64 - 1) + "the last words".ljust(63) + "\n"
     root = explain_log(calm + end).root_cause
     assert (root.output[-1], root.source) == ("the last words", f"job.log:{3 * limits.MIB // 64 + 1}")

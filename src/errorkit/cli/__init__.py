@@ -1,5 +1,6 @@
 """The command line: arguments in, exit status out."""
 
+import gc
 import io
 import os
 import sys
@@ -20,6 +21,7 @@ def main(argv: list[str] | None = None) -> int:
             return run(options)
         from . import explain
 
+        gc.set_threshold(100_000)  # A large job's failures are many objects, which it would walk again and again.
         getattr(explain, options.action)(options)
         sys.stdout.flush()
     except BrokenPipeError:  # As under `| head`. Python would complain again when it flushes at exit.

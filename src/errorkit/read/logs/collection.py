@@ -12,6 +12,7 @@ class Collection:
     def __init__(self) -> None:
         self.sightings: list[Sighting] = []
         self.dropped = 0
+        self.all_distinct = False  # So many errors are one of a kind that not even those can be kept.
         self._size = 0
 
     def add(self, sighting: Sighting) -> None:
@@ -27,6 +28,7 @@ class Collection:
         copies = Counter(likeness)
         middle = sorted(range(eighth, count - eighth), key=lambda index: copies[likeness[index]])
         dropped = set(middle[2 * eighth :]) - {0}
+        self.all_distinct = any(copies[likeness[index]] == 1 for index in dropped)
         kept: list[Sighting] = []
         for index, each in enumerate(self.sightings):
             if index not in dropped:

@@ -67,9 +67,10 @@ def if_intact(raw: str) -> Line | None:
 class Lines:
     def __init__(self) -> None:
         self._prefixes = Prefixes()
+        self.task: int | None = None  # Whose line is still being redrawn.
 
     def restore(self, raw: str) -> Sequence[Line]:
-        if self._prefixes.learned is None and (line := if_intact(raw)):
+        if self._prefixes.learned is None and self.task is None and (line := if_intact(raw)):
             return (line,)
         return list(self._restore(raw))
 
@@ -87,13 +88,14 @@ class Lines:
         if "last):\\" in raw or "last):#012" in raw:  # A traceback in a string's repr, or in syslog.
             raw = _ESCAPED_NEWLINE.sub("\n", raw).replace('\\"', '"').replace("\\'", "'")
         # A carriage return hides what came before it on a screen, but in a log that may be the error.
-        origin = outer.origin
+        origin = outer.origin if self.task is None else outer.origin._replace(task=self.task)
         for part in raw.rstrip("\r\n").replace("\r\n", "\n").replace("\r", "\n").split("\n"):
             for line in self._unflatten(part.rstrip(), origin):
                 origin = origin._replace(task=line.origin.task)  # srun labels a line once, however it is redrawn.
                 if outer.time or outer.level:
                     line = line._replace(time=line.time or outer.time, level=outer.level)
                 yield line
+        self.task = origin.task if raw.endswith("\r") else None
 
     def _unflatten(self, text: str, outer: Origin) -> Iterator[Line]:
         """Split `text` wherever something that begins a line stands within it."""

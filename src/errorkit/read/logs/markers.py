@@ -10,7 +10,7 @@ from ... import limits
 
 Find = Callable[[int], int]  # From a place in a chunk to the last byte of the next marker, or else to the chunk's end.
 
-_WORTH_HYPERSCAN = limits.MIB  # Until this much was searched, in any logs, loading it takes longer than it saves.
+_WORTH_HYPERSCAN = 400 * limits.KIB  # Until this much was searched, in any logs, loading it takes longer than it saves.
 
 
 class Markers:

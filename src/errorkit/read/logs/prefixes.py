@@ -63,7 +63,7 @@ _KNOWN = re.compile(rf"[ \t]{{0,8}}(?:{_numbered(_FORMS)})(?:(?<! ) )?")
 _FIELDS = [name.partition("_")[2] for name in sorted(_KNOWN.groupindex, key=_KNOWN.groupindex.__getitem__)]
 _LONGEST = 600  # Characters, of all of a line's prefixes.
 _NUMBERS = ("rank", "local_rank", "task", "pid")
-_VARYING = re.compile(rf"{TIME}|\d+\.\d+(?![.\d])|\d{{8,}}")
+VARYING = re.compile(rf"{TIME}|(?<![.\d])\d+\.\d+(?![.\d])|\d{{8,}}")  # From one of a writer's lines to the next.
 _DIGITS = re.compile(r"\d+")
 _HOST = re.compile(r"([\w.-]+):")
 _RANK = re.compile(r"(?i)(?<![a-z_])rank[ =:_-]?(\d{1,9})")
@@ -120,7 +120,7 @@ class Prefixes:
 
     def _describe(self, match: re.Match[str]) -> dict[str, str]:
         prefix = match[0].strip()
-        label = _VARYING.sub("", prefix)
+        label = VARYING.sub("", prefix)
         tells_apart = list(self._shapes.values())[(match.lastindex or 1) - 1]
         fields = {"label": label if tells_apart else _DIGITS.sub("", label)}
         if rank := _RANK.search(prefix):
@@ -137,7 +137,7 @@ class Prefixes:
         if not 0 < len(lead) <= 300 or len(self._shapes) >= limits.LEARNED_PREFIXES:
             return False
         shape = r"\s*\d+".join(re.escape(part.rstrip()) for part in _DIGITS.split(lead))
-        steady = _VARYING.sub("", lead)
+        steady = VARYING.sub("", lead)
         seen = self._candidates.get(shape)
         if seen is None or not before_frame:
             if len(self._candidates) > 10_000:

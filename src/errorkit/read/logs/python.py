@@ -72,9 +72,9 @@ class Tracebacks:
         self._in_message = False
         self._link: Chaining | None = None
         self._heading: re.Match[str] | None = None
-        self._reset()
+        self.reset()
 
-    def _reset(self) -> None:
+    def reset(self) -> None:
         self._draft = Draft()
         self._open = self._strays = self._indent = 0
         self._start: Sighting | None = None
@@ -161,7 +161,7 @@ class Tracebacks:
             self._strays = 0
             return
         quoting = self._in_message and (bool(header and header["quoted"]) or self._introduces_more(header is None))
-        self._reset()
+        self.reset()
         self._start, self._quoting, self._open, self._in_message = self._sight(), quoting, int(bool(header)), False
         if header and not words.startswith(":", header.end()):
             self._style = "rich" if words.endswith(("╮", "+", "─")) else "ipython"
@@ -197,7 +197,7 @@ class Tracebacks:
                 return True
         self._strays += 1
         if self._strays > (_PATIENCE if self._open else 3):
-            self._reset()
+            self.reset()
         return False
 
     def _is_exception(self, exception: re.Match[str], indent: int) -> bool:
@@ -250,7 +250,7 @@ class Tracebacks:
         if self._open > 1:
             self._open, self._ended, self._quoting = self._open - 1, True, False
         else:
-            self._reset()
+            self.reset()
 
     def _join(self, last: Sighting, draft: Draft) -> None:
         """Add `draft` to a chain. A traceback that a message quotes is older than the error which quotes it."""

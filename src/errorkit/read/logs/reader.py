@@ -1,6 +1,7 @@
 """Hand each line of a log to the parser that knows it."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 
 from ... import limits
@@ -10,6 +11,7 @@ from ...rules import Rule
 from . import accounts, launchers, native
 from .catalogue import Catalogue, catalogue
 from .collection import Collection
+from .crowds import Crowd, Flood, Stack
 from .decode import Source
 from .ending import Ending
 from .formats import Block
@@ -17,7 +19,6 @@ from .lines import Lines
 from .prefixes import Line, Origin
 from .pytest import FailedTest
 from .python import Tracebacks
-from .repeats import Repeats
 from .reports import PrintedReport
 from .scan import scan
 from .sighting import Draft, Sighting
@@ -27,6 +28,9 @@ from .work import CLEAN_UP, PROGRESS, SchedulerReport, sign_of
 
 _FOLLOW = 40  # Lines that are read after a failure, to see whether work goes on.
 _SEARCHED_BYTES = 4 * limits.MIB  # Of the lines beyond those, in all, that are searched for progress.
+_REDRAWS = 2 * limits.KIB  # Of a line that is drawn again and again, so much is read at a time.
+_LINE_OR_REDRAW = re.compile(rb"\r?\n|\r")
+_OPEN_AT_A_CUT = 64  # Tracebacks, which are lost. Where more are printed line about, all are read to their ends.
 _USUAL_LINE = 200  # Bytes, which take as long to parse as a line's beginning does.
 _FAILURE_EFFORT = 2  # Besides that of its lines, since it is also kept and ranked.
 _REPEAT_EFFORT = 0.05  # Of a line that is passed over, because it was parsed before.
@@ -53,8 +57,9 @@ class Log:
         evidence = accounts.evidence(reader.with_fatal_message(reader.finish()), self.path, local_rank)
         evidence.notes += self._notes
         if dropped := reader.collection.dropped:
+            more = f", and so were {reader.lines_cut:,} lines like theirs" if reader.lines_cut else ""
             evidence.notes.append(
-                f"{self.path} holds more errors than are kept, so {dropped:,} of the commonest were cut."
+                f"{self.path} holds more errors than are kept, so {dropped:,} of the commonest were cut{more}."
             )
         evidence.success, evidence.hosts = reader.ending.success(), reader.surroundings.hosts
         if evidence.success or reader.ending.closed():
@@ -66,41 +71,52 @@ def read_text(text: str) -> list[tuple[Error, ...]]:
     """Return the chains of exceptions in a text that is known to hold a traceback."""
     reader = _Reader(catalogue(()))
     for line in text.split("\n"):
-        reader.read_line(line)
+        reader.read_lines(reader.lines.restore(line))
     return [each.freeze("", each.origin).what.chain for each in reader.finish() if each.kind == "exception"]
 
 
 class _Stream:
     """What is being read from one writer."""
 
-    __slots__ = ("block", "report", "test", "tracebacks")
+    __slots__ = ("block", "report", "stack", "test", "tracebacks")
 
     def __init__(self, begin: Callable[[], Sighting], found: Callable[[Sighting], None]) -> None:
         self.tracebacks = Tracebacks(begin, found)
         self.block: Block | None = None
         self.test: FailedTest | None = None
         self.report: PrintedReport | None = None
+        self.stack: Stack | None = None
+
+    def catch_up(self) -> None:
+        """Give the parser the frames that were only looked up."""
+        if self.stack is not None and self.stack.frames:
+            self.tracebacks.take(self.stack.frames)
+        self.stack = None
 
 
 class _Reader:
     def __init__(self, catalogue: Catalogue) -> None:
-        self.catalogue, self.surroundings, self._lines = catalogue, Surroundings(), Lines()
+        self.catalogue, self.surroundings, self.lines = catalogue, Surroundings(), Lines()
         self._files = [(0, "")]  # Each with the count of the lines before it.
         self._streams: dict[Origin, _Stream] = {}
         self.collection, self.ending, self._steps = Collection(), Ending(), Steps()
         self._scheduler_report, self._searched = SchedulerReport(), 0
-        self._repeats = Repeats(self._parse, self._passed)
+        self._crowd, self._flood, self.lines_cut = Crowd(), Flood(), 0
         self._stream_limit = limits.STREAMS
         self._number = 1
         self.effort, self.allowed = 0.0, math.inf
-        self._follow_until = OPENING_LINES  # The first lines are read to learn how a run begins.
+        self._to_follow = OPENING_LINES  # The first lines are read to learn how a run begins.
 
     def begin_file(self, path: str) -> None:
         self._files.append((self._number - 1, path))
 
     @property
     def idle(self) -> bool:
-        return self._number > self._follow_until
+        return self._to_follow <= 0
+
+    @property
+    def has_errors(self) -> bool:
+        return bool(self.collection.sightings)
 
     def wanted(self, chunk: bytes, start: int, end: int) -> int:
         if not self.surroundings.awaits_work:
@@ -112,37 +128,68 @@ class _Reader:
 
     def skip(self, lines: int) -> None:
         self.ending.skip(self._number, lines)
-        self._number += lines
+        self._number, self._to_follow = self._number + lines, self._to_follow - lines
         self.surroundings.skip(lines)
+        if lines:
+            self.lines.task = None
+
+    def repeats(self, chunk: bytes) -> bool:
+        if not self.collection.dropped:
+            return False
+        marked = self.catalogue.markers.finder(chunk)(0) < len(chunk)
+        repeats = self._flood.repeats(chunk if marked else b"", self.collection.all_distinct)
+        return repeats and marked and len(self._within_tracebacks()) <= _OPEN_AT_A_CUT
+
+    def cut(self, lines: int) -> None:
+        self.skip(lines)
+        self.lines_cut += lines
+        for stream in self._within_tracebacks():
+            stream.catch_up()
+            stream.tracebacks.reset()
+
+    def _within_tracebacks(self) -> list[_Stream]:
+        return [stream for stream in self._streams.values() if stream.tracebacks.busy]
 
     def read(self, chunk: bytes, start: int) -> int:
-        return self._repeats.read(chunk, start)
+        end = chunk.find(b"\n", start, start + _REDRAWS) + 1
+        if not end:
+            end = match.end() if (match := _LINE_OR_REDRAW.search(chunk, start + _REDRAWS)) else len(chunk)
+        elif self._crowd.writers and self.lines.task is None and (known := self._crowd.follow(chunk, start)) > start:
+            lines = chunk.count(b"\n", start, known)
+            self.effort += lines * _REPEAT_EFFORT
+            self._number, self._to_follow = self._number + lines, _FOLLOW
+            return known
+        self._parse(chunk[start:end])
+        return end
 
-    def _parse(self, raw: bytes) -> Tracebacks:
-        self.read_line(raw.decode(errors="replace"))
+    def _parse(self, raw: bytes) -> None:
+        self._to_follow -= _FOLLOW if raw.endswith(b"\r") else 1
+        lines = self.lines.restore(raw.decode(errors="replace"))
+        stream = self._streams.get(lines[0].origin)
+        before, self._in_traceback = stream.stack if stream else None, False
+        self.read_lines(lines)
+        if self._in_traceback and len(lines) == 1:
+            stream = self._streams[lines[0].origin]
+            if (frames := stream.tracebacks.so_far()) is not None:
+                self._crowd.learn(raw, lines[0], stream, before, frames)
         self.effort += len(raw) / _USUAL_LINE
         self._number += raw.endswith(b"\n")
-        return self._streams[self._line.origin].tracebacks
 
-    def _passed(self, lines: int) -> None:
-        self.effort += lines * _REPEAT_EFFORT
-        self._number += lines
-        self._follow_until = self._number + _FOLLOW
-
-    def read_line(self, text: str) -> None:
-        for line in self._lines.restore(text):
+    def read_lines(self, lines: Sequence[Line]) -> None:
+        for line in lines:
             self._line = line
             stream = self._streams.get(line.origin) or self._new_stream(line.origin)
+            stream.catch_up()
             self.effort += 1
             if self.effort > self.allowed:  # One stored line can hold any number.
                 return
             if stream.report is not None:
                 if stream.report.read(line):
-                    self._follow_until = self._number + _FOLLOW
+                    self._to_follow = _FOLLOW
                     continue
                 self._end_report(stream.report, stream)
             if PrintedReport.starts(line.text):
-                stream.report, self._follow_until = PrintedReport(line, self._begin()), self._number + _FOLLOW
+                stream.report, self._to_follow = PrintedReport(line, self._begin()), _FOLLOW
             else:
                 self._read(line, stream)
 
@@ -151,7 +198,7 @@ class _Reader:
         if not self._read_failure(line, stream):
             self._read_ordinary(line, stream)
         elif line.text:
-            self._follow_until = self._number + _FOLLOW
+            self._to_follow = _FOLLOW
         elif line.level in ("E", "FATAL") and not line.time:  # A banner that was all taken for a prefix.
             self.ending.read(self._number, line, "trouble")
 
@@ -164,14 +211,14 @@ class _Reader:
         if quoting and indented and stream.block and stream.block.sighting.ends_job:
             self.ending.quoted_until = self._number
         if names_a_step or (quoting and indented and sign != "trouble"):
-            sign, self._follow_until = "noise", self._number + _FOLLOW
+            sign, self._to_follow = "noise", _FOLLOW
         elif self._scheduler_report.holds(line.text):
             sign = "epilogue"
         plain = sign in (None, "trouble", "noise") or (indented and sign != "bar" and line.text[0] == "\t")
         in_message = stream.tracebacks.extend_message(line, plain and not names_a_step)
         self.surroundings.read(line, sign, in_message)
         if in_message and indented:
-            self._follow_until = self._number + _FOLLOW
+            self._to_follow = _FOLLOW
         elif not names_a_step:
             self.ending.read(self._number, line, sign)
         self.ending.over |= (sign == "step" and self.surroundings.step_failed) or line.text.endswith(CLEAN_UP)
@@ -204,8 +251,9 @@ class _Reader:
         for stream in self._streams.values():
             if stream.report is not None:
                 self._end_report(stream.report, stream)
+            stream.catch_up()
             stream.tracebacks.abandon()
-        del self._streams, self._repeats  # They refer back to this reader, and the collector may be off.
+        del self._streams, self._crowd  # They refer back to this reader, and the collector may be off.
         return self.collection.sightings
 
     def _new_stream(self, origin: Origin) -> _Stream:
@@ -214,6 +262,7 @@ class _Reader:
             busy = [item for item in streams[:-recent] if item[1].tracebacks.busy]
             self._streams = dict(busy[-10 * limits.STREAMS :] + streams[-recent:])
             self._stream_limit = len(self._streams) + recent
+            self._crowd.writers.clear()
         stream = self._streams[origin] = _Stream(self._begin, self._found)
         return stream
 
@@ -221,6 +270,7 @@ class _Reader:
         if stream.test is not None and stream.test.read(line.text.strip()):
             return True
         if stream.tracebacks.read(line):
+            self._in_traceback = True
             return True
         text, block = line.text.strip(), stream.block
         if FailedTest.starts(text):

@@ -16,7 +16,7 @@ _LINES_BEFORE = 24
 _LAST_LINES = 400
 _LAST_BYTES = 64 * limits.KIB
 _BYTES_BEFORE = 8 * limits.KIB
-_SAMPLED_CHUNKS = 32  # After a marker, the ends of this many chunks are read, to see whether work went on.
+_SAMPLED_CHUNKS = 32  # After an error, the ends of this many chunks are read, to see whether work went on.
 _STEADY_LINES = 12  # Of progress in a row. No message before so much work is taken for the fatal one.
 
 
@@ -28,10 +28,19 @@ class Listener(Protocol):
     def idle(self) -> bool:
         """Whether lines may be skipped until the next marker."""
 
+    @property
+    def has_errors(self) -> bool: ...
+
     def wanted(self, chunk: bytes, start: int, end: int) -> int:
         """Return a place in the first line that it would read though it has no marker, or else `end`."""
 
     def skip(self, lines: int) -> None: ...
+
+    def repeats(self, chunk: bytes) -> bool:
+        """Tell whether it has more errors than it can keep, and those in `chunk` are like the last."""
+
+    def cut(self, lines: int) -> None:
+        """Skip lines that repeat."""
 
     def read(self, chunk: bytes, start: int) -> int:
         """Read at least one line from `start`, and return where reading stopped."""
@@ -45,7 +54,7 @@ def scan(source: decode.Source, catalogue: Catalogue, listener: Listener) -> lis
     listener.effort, listener.allowed = 0, math.inf
     held = b""  # A chunk with no marker. Its last lines are read only if a marker or the log's end comes next.
     chunks, end = _whole_lines(decode.blocks(source, notes), markers, notes), bytearray()
-    for chunk, last_lines in _but_the_end(chunks, catalogue, end):
+    for chunk, last_lines in _without_repeats(_but_the_end(chunks, catalogue, end), listener):
         if listener.effort > listener.allowed:
             listener.skip(_count_lines(chunk, 0, len(chunk)))
             continue
@@ -55,7 +64,7 @@ def scan(source: decode.Source, catalogue: Catalogue, listener: Listener) -> lis
             # A decompressor reads far ahead, so what was read of the file overstates what these lines took in it.
             packed = min(source.total, packed + len(zlib.compress(chunk, 1)))
             listener.allowed = limits.ARCHIVE_LINES + packed / limits.ARCHIVE_BYTES_PER_LINE
-        if calm > _SAMPLED_CHUNKS:
+        if calm > (_SAMPLED_CHUNKS if listener.has_errors else 0):
             listener.skip(_count_lines(held, 0, len(held)))
             held = chunk
         else:
@@ -68,6 +77,20 @@ def scan(source: decode.Source, catalogue: Catalogue, listener: Listener) -> lis
     listener.allowed = math.inf
     _feed(listener, bytes(end), lambda position: position)
     return notes
+
+
+def _without_repeats(chunks: Iterator[tuple[bytes, int]], listener: Listener) -> Iterator[tuple[bytes, int]]:
+    """Of chunks in a row that repeat, keep only the last, in which a new error may begin."""
+    last: list[tuple[bytes, int]] = []
+    for each in chunks:
+        if listener.repeats(each[0]):
+            for chunk, _ in last:
+                listener.cut(_count_lines(chunk, 0, len(chunk)))
+            last = [each]
+        else:
+            yield from (*last, each)
+            last = []
+    yield from last
 
 
 def _but_the_end(chunks: Iterator[bytes], catalogue: Catalogue, end: bytearray) -> Iterator[tuple[bytes, int]]:
