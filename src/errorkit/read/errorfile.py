@@ -16,6 +16,7 @@ KEY = "errorkit"
 _LAST_SECOND = 32_503_680_000  # Of the year 2999. A larger timestamp is in a finer unit.
 _TYPED = re.compile(r"([A-Za-z_][\w.]{0,200}(?:Error|Exception|Exit|Interrupt))(?:: |$)")
 _QUOTES = re.compile(r'Traceback \(most recent call last\)|^  File "', re.MULTILINE)
+_DEATHS = tuple(kind for kind in get_args(Kind) if kind != "exception")
 _NO_DETAIL: dict[str, Any] = {}
 _recent_stacks: list[tuple[object, tuple[Frame, ...]]] = []
 
@@ -75,7 +76,7 @@ def accounts(data: dict[str, Any], path: str) -> list[Account]:
     # In a file that errorkit wrote, errorCode is a placeholder until a parent has seen the real one.
     code = integer(ours.get("exit_code") if ours else message.get("errorCode") if type(message) is dict else None)
     signal = text(ours.get("signal"))
-    if kind != "exception" and kind in get_args(Kind):
+    if kind in _DEATHS:
         whats = [What(cast(Kind, kind), (), code, signal, text(ours.get("message")) or "", _frames(ours.get("frames")))]
     else:
         chains = list(_chains(ours.get("errors"), [limits.ERRORS])) or _foreign_chains(message)
