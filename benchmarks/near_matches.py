@@ -5,9 +5,9 @@ import sys
 import time
 
 from errorkit.diagnose import diagnose
+from errorkit.read.decode import Source
+from errorkit.read.logs import Log
 from errorkit.read.logs.catalogue import catalogue
-from errorkit.read.logs.decode import Source
-from errorkit.read.logs.reader import Log
 from errorkit.redact import printable, redact
 from errorkit.render import render
 from errorkit.rules import RULES

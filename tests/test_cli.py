@@ -9,8 +9,8 @@ import pytest
 
 import errorkit
 from errorkit import cli as command_line
+from errorkit.cli import explain
 from errorkit.cli import explain as explain_command
-from errorkit.cli import files
 from support import ERRORKIT, cli, error_file, execute, traceback_text, write
 
 LOG = traceback_text("KeyError: 'é'", prefix="[rank2]: ")
@@ -106,13 +106,13 @@ def test_a_report_that_is_replaced_keeps_its_mode_and_its_draft_is_never_more_op
     os.chmod(write("report.txt", "old"), mode)
     drafts, fchown = [], os.fchown
     monkeypatch.setattr(os, "fchown", lambda file, *ids: (drafts.append(os.stat(file).st_mode), fchown(file, *ids)))
-    files.write("report.txt", "new")
+    explain.write_file("report.txt", "new")
     assert (Path("report.txt").read_text(), os.stat("report.txt").st_mode & 0o777) == ("new", mode)
     assert [each & 0o777 & ~mode for each in drafts] == [0]
 
 
 def test_a_new_report_has_the_mode_of_any_new_file():
-    files.write("report.txt", "new")
+    explain.write_file("report.txt", "new")
     assert os.stat("report.txt").st_mode == os.stat(write("other.txt", "")).st_mode
 
 

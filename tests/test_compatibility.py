@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import errorkit
-from errorkit.cli.arguments import parser
+from errorkit.cli import parser
 from errorkit.error_handler import ErrorHandler
 from errorkit.handlers import get_error_handler
 from errorkit.render import render

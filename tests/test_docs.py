@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from errorkit import limits
-from errorkit.cli.arguments import parse
+from errorkit.cli import parse
 from errorkit.supervise.job import Job
 from support import ROOT, execute, write
 

@@ -8,7 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import errorkit
-from errorkit.read.logs.catalogue import _FORMATS
+from errorkit.read.logs.catalogue import FORMATS
 from errorkit.redact import printable, redact
 from errorkit.render import render
 from errorkit.render.text import joined, layout
@@ -32,7 +32,7 @@ PIECES = [
     "step 1",
     "\n",
     "\r",
-    *(each.example for each in _FORMATS),
+    *(each.example for each in FORMATS),
 ]
 
 

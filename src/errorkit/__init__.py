@@ -73,7 +73,7 @@ def __dir__() -> list[str]:
 
 
 def _root_record(error: Any) -> _handler.HandUp | None:
-    from .launch.hand_up import root_record
+    from .launch.child_failed import root_record
 
     return root_record(error)
 

@@ -8,8 +8,7 @@ from typing import cast
 from .diagnose import diagnose
 from .evidence import Evidence
 from .model import Report, Triage
-from .read.folders import Found, find
-from .read.jobs import is_array
+from .read.folders import Found, find, is_array
 from .read.paths import read_found
 from .read.rulefile import checked, read_rules
 from .rules import Rule

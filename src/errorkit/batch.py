@@ -17,8 +17,7 @@ from .diagnose import diagnose
 from .diagnose.tally import Tallied, tallied, tally
 from .evidence import Evidence
 from .model import Report, Triage
-from .read.folders import Found, is_named_as_a_log
-from .read.jobs import JobFiles, split
+from .read.folders import Found, JobFiles, is_named_as_a_log, split
 from .read.paths import NoEvidenceError, read_found
 from .read.runs import lost_among
 from .rules import Rule

@@ -280,7 +280,7 @@ class Triage:
     notes: tuple[str, ...]
 
     def __str__(self) -> str:
-        from .render.triage import plain
+        from .render.text import plain
 
         return plain(self)
 

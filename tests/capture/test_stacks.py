@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 from errorkit.capture import collectives, journal, stacks
-from errorkit.read.journal import read_journal
-from errorkit.read.samples import read_samples
+from errorkit.read.journal import read_journal, read_samples
 from support import wait_until
 
 

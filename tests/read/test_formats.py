@@ -2,14 +2,14 @@
 
 import pytest
 
-from errorkit.read.logs import launchers, native, reports, runtimes, schedulers, scripts, workflows
+from errorkit.read.logs import launchers, native, reports, runtimes
 from errorkit.read.logs.catalogue import catalogue
 from errorkit.read.logs.lines import Lines
 from errorkit.render import wording
 from support import PEER_LOST, TIMED_OUT, explain_log, functions, traceback_text
 
-FORMATS = (*launchers.FORMATS, *native.FORMATS, *runtimes.FORMATS, runtimes.EXCEPTION, *scripts.FORMATS)
-FORMATS += (*schedulers.FORMATS, *workflows.FORMATS, reports.VERDICT, *native.BY_LEVEL.values())
+FORMATS = (*launchers.FORMATS, *native.FORMATS, *runtimes.FORMATS, runtimes.EXCEPTION, *runtimes.COMPLAINTS)
+FORMATS += (reports.VERDICT, *native.BY_LEVEL.values())
 
 
 @pytest.mark.parametrize("format", FORMATS, ids=lambda format: format.markers[0])

@@ -2,8 +2,7 @@
 
 import pytest
 
-from errorkit.read.folders import Found
-from errorkit.read.jobs import is_array, split
+from errorkit.read.folders import Found, is_array, split
 
 
 def found(*names):

@@ -14,9 +14,8 @@ from xopen import zstd
 import errorkit
 from errorkit import limits
 from errorkit.read.logs.catalogue import catalogue
-from errorkit.read.logs.lines import Lines
-from errorkit.read.logs.prefixes import NOBODY, Origin
-from errorkit.read.logs.work import sign_of
+from errorkit.read.logs.line_kinds import kind_of
+from errorkit.read.logs.lines import NOBODY, Lines, Origin
 from support import PEER_LOST, ROOT, execute, explain_log, functions, traceback_text
 
 WORK = "2026-01-01 10:00:00 INFO step 10 loss=2.7000\n" * 100_000
@@ -197,7 +196,7 @@ def test_routine_lines_at_the_end_are_passed_over_but_no_other(line, failed):
 
 
 def test_lines_that_differ_only_in_digits_keep_their_own_meaning():
-    assert [sign_of(f"tests: {count} failed, all done") for count in "105"] == ["trouble", "success", "trouble"]
+    assert [kind_of(f"tests: {count} failed, all done") for count in "105"] == ["trouble", "success", "trouble"]
     assert [Lines().restore(f"{n}: {n}x3 a\n")[0][:2] for n in "03"] == [
         (NOBODY, "0: 0x3 a"),
         (Origin(task=3), "3x3 a"),

@@ -2,7 +2,7 @@ import ast
 
 import pytest
 
-from errorkit.supervise.loops import loops_at
+from errorkit.supervise.evidence import _loops_at
 
 KINDS = {
     "while not done.is_set():\n    time.sleep(1)": "waiting",
@@ -28,9 +28,9 @@ KINDS = {
 
 @pytest.mark.parametrize(("source", "kind"), KINDS.items())
 def test_kinds(source, kind):
-    assert [each.kind for each in loops_at(ast.parse(source), 2)] == [kind]
+    assert [each.kind for each in _loops_at(ast.parse(source), 2)] == [kind]
 
 
 def test_the_innermost_comes_first_and_those_outside_the_function_do_not_count():
     source = "while True:\n  def f():\n    for a in b:\n      match a:\n        case 1:\n          while c:\n            pass"
-    assert loops_at(ast.parse(source), 7) == [("waiting", 6, 7), ("bounded", 3, 7)]
+    assert _loops_at(ast.parse(source), 7) == [("waiting", 6, 7), ("bounded", 3, 7)]

@@ -12,16 +12,21 @@ from . import watcher
 from .context import shared
 from .guard import after_fork, guarded, reserve
 from .observer import Observer
-from .patches import spy
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from types import FrameType
+    from typing import Any
 
 _observer: Observer
 _fork_filter: watcher.ForkWarningFilter | None = None
 # The job's own. Those that this module imports are copies.
 _builtins, _os, _sys = (sys.modules[name] for name in ("builtins", "os", "sys"))
+
+
+# The modules that the hook runs with other built-ins than its own.
+_SHARED = ("isolation", "os", "collections.abc", "_frozen_importlib_external", "importlib._bootstrap_external")
 
 
 def install() -> None:
@@ -50,10 +55,10 @@ def install() -> None:
 
 
 def _watch_exceptions() -> None:
-    spy(_sys, "excepthook", before=lambda caller, args: _observer.uncaught(args[1]))
+    _patch(_sys, "excepthook", before=lambda caller, args: _observer.uncaught(args[1]))
     # `threading` takes its default hook from `_thread` when it is imported.
     module, name = ("threading", "excepthook") if "threading" in sys.modules else ("_thread", "_excepthook")
-    spy(sys.modules[module], name, before=lambda caller, args: _observer.thread_died(args[0].exc_value))
+    _patch(sys.modules[module], name, before=lambda caller, args: _observer.thread_died(args[0].exc_value))
 
 
 def _watch_worker() -> None:
@@ -65,19 +70,21 @@ def _watch_worker() -> None:
         if caller is not None and caller.f_code.co_name == "_bootstrap" and error is not None:
             _observer.uncaught(error)
 
-    spy(sys.modules.get("traceback") or _builtins.__import__("traceback"), "print_exc", before=printing)
+    _patch(sys.modules.get("traceback") or _builtins.__import__("traceback"), "print_exc", before=printing)
 
 
 def _watch_processes() -> None:
     for module, name in ((_sys, "exit"), (_builtins, "exit"), (_builtins, "quit")):
-        spy(module, name, before=lambda caller, args: _observer.exit_called(caller, args[0] if args else None))
-    spy(_os, "_exit", before=lambda caller, args: _observer.exit_called(caller, args[0] if args else None, final=True))
+        _patch(module, name, before=lambda caller, args: _observer.exit_called(caller, args[0] if args else None))
+    _patch(
+        _os, "_exit", before=lambda caller, args: _observer.exit_called(caller, args[0] if args else None, final=True)
+    )
     for name in ("kill", "killpg"):
-        spy(_os, name, before=lambda caller, args: _observer.signal_sent(*args))
+        _patch(_os, name, before=lambda caller, args: _observer.signal_sent(*args))
     if hasattr(os, "WIFSIGNALED"):
         for name in ("wait", "waitpid", "wait3", "wait4"):
-            spy(_os, name, after=lambda caller, args, result: _observer.child_ended(caller, *result[:2]))
-        spy(_os, "system", after=lambda caller, args, status: _observer.child_ended(None, None, status, args))
+            _patch(_os, name, after=lambda caller, args, result: _observer.child_ended(caller, *result[:2]))
+        _patch(_os, "system", after=lambda caller, args, status: _observer.child_ended(None, None, status, args))
 
 
 def _is_for_exec(caller: FrameType | None) -> bool:
@@ -115,3 +122,65 @@ def _start_in_forked_child(caller: FrameType | None) -> None:
         _observer.journal.note("identity", parent=grandparent)  # The server only forks on its behalf.
     if "multiprocessing.process" in sys.modules:
         _watch_worker()
+
+
+def observe(action: Callable[..., object], *args: Any) -> None:
+    """Run `action` in one of the job's threads. It cannot fail, but a signal handler that interrupts it can."""
+    try:
+        action(*args)
+    except BaseException as trouble:
+        if _is_the_jobs(trouble):
+            raise
+        guarded(_raise, trouble, quiet=True)
+
+
+def _raise(trouble: BaseException) -> None:
+    raise trouble
+
+
+def _is_the_jobs(trouble: BaseException) -> bool:
+    entry, ours = trouble.__traceback__, sys._getframe().f_builtins
+    while entry is not None:
+        frame, entry = entry.tb_frame, entry.tb_next
+        if frame.f_builtins is not ours and frame.f_globals.get("__name__") not in _SHARED:
+            return True
+    return type(trouble) is KeyboardInterrupt
+
+
+class _StandIn:
+    """Behaves like the function that it replaces. Like a built-in, it does not bind as a method, and it pickles."""
+
+    def __init__(self, module: Any, name: str, before: Any, after: Any) -> None:
+        self.__wrapped__ = getattr(module, name)
+        self.__module__, self.__name__, self.__doc__ = module.__name__, name, self.__wrapped__.__doc__
+        self._before, self._after = before, after
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._before:
+            observe(self._before, sys._getframe().f_back, (*args, *kwargs.values()))
+        try:
+            result = self.__wrapped__(*args, **kwargs)
+        except BaseException as error:
+            # From Python 3.11 on, this keeps the stand-in out of the job's traceback.
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            raise
+        if self._after:
+            observe(self._after, sys._getframe().f_back, args, result)
+        return result
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+
+def _patch(
+    module: Any, name: str, before: Callable[..., object] | None = None, after: Callable[..., object] | None = None
+) -> None:
+    """Call `before(caller, args)` and `after(caller, args, result)` around `module.name`, if there is one."""
+    if hasattr(module, name) and not isinstance(getattr(module, name), _StandIn):
+        setattr(module, name, _StandIn(module, name, before, after))

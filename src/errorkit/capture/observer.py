@@ -44,7 +44,7 @@ class Observer:
         self.died_ns: str | None = None  # When, if the record lacks what only the job's own code can tell.
         self.exiting = False  # The record is of a call to exit.
         self.looks_since_exit: int | None = None
-        self.sighted: tuple[int, int] | None = None
+        self.seen_error: tuple[int, int] | None = None
         self.flying = False
         self.unwinding_since: dict[int, str] = {}  # By the id of the exception, when it was first recorded.
         self.watcher = watcher.Watcher(self.look)
@@ -173,7 +173,7 @@ class Observer:
         if looks < 8 or looks % 8 == 0 or ("rank" not in self.who and "torch" in sys.modules):
             self.note_identity()
         self.context.refresh()
-        if self.sighted is not None and self.sighted == _sighting(watcher.in_flight(self.main_thread)):
+        if self.seen_error is not None and self.seen_error == _identity(watcher.in_flight(self.main_thread)):
             # This takes a while, and holding the exception meanwhile would keep its frames alive.
             from . import store  # noqa: F401
         error = watcher.in_flight(self.main_thread)
@@ -181,7 +181,7 @@ class Observer:
             self._notice_caught_exit()
         if not self.exiting:
             self._follow(error if issubclass(type(error), Exception) else None)
-        return self.sighted is not None and not self.flying
+        return self.seen_error is not None and not self.flying
 
     def _look_at_stacks(self) -> None:
         if self.stacks is None:
@@ -200,13 +200,13 @@ class Observer:
 
     def _follow(self, error: BaseException | None) -> None:
         """Keep a record of an exception for as long as it is in flight, if that is longer than a moment."""
-        previous, self.sighted = self.sighted, _sighting(error)
-        if error is not None and self.sighted is not None and self.sighted == previous:
+        previous, self.seen_error = self.seen_error, _identity(error)
+        if error is not None and self.seen_error is not None and self.seen_error == previous:
             if not self.flying:
                 self.flying, frame = True, _traceback(error).tb_frame
-                fate = "unwinding" if watcher.will_propagate(frame) else "handling"
-                self.unwinding_since = {id(error): str(time.time_ns())} if fate == "unwinding" else {}
-                self.write(".json", error, frame.f_back, in_flight=fate, thread="MainThread")
+                stage = "unwinding" if watcher.will_propagate(frame) else "handling"
+                self.unwinding_since = {id(error): str(time.time_ns())} if stage == "unwinding" else {}
+                self.write(".json", error, frame.f_back, in_flight=stage, thread="MainThread")
         elif self.flying:
             self.flying, self.unwinding_since = False, {}
             self.retract()
@@ -258,7 +258,7 @@ def _traceback(error: BaseException) -> Any:
     return vars(BaseException)["__traceback__"].__get__(error)
 
 
-def _sighting(error: BaseException | None) -> tuple[int, int] | None:
+def _identity(error: BaseException | None) -> tuple[int, int] | None:
     entry = None if error is None else _traceback(error)
     return entry and (id(error), id(entry))
 

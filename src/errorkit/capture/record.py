@@ -6,9 +6,8 @@ import functools
 import os
 import sys
 
-from .entry import entry
 from .guard import guarded, reserve
-from .handler import ErrorHandler, get_error_handler, hand_up, is_child_failed
+from .handler import ErrorHandler, entry, get_error_handler, hand_up, is_child_failed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

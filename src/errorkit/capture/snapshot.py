@@ -10,7 +10,7 @@ import sys
 import time
 
 from .. import identity, limits
-from . import arrays, journal
+from . import journal, values
 from .context import shared
 from .values import Describer, attribute
 
@@ -157,7 +157,7 @@ class _Walk:
         kind = type(error)
         module = "" if kind.__module__ in ("builtins", "__main__", "__mp_main__") else f"{kind.__module__}."
         message = self.describe.message(error)
-        frames, explicit = self._frames(error, callers, self.with_arrays and arrays.matter_to(message))
+        frames, explicit = self._frames(error, callers, self.with_arrays and values.matter_to(message))
         data: Json = {
             "type": self.describe.text(module + kind.__qualname__),
             "message": message,
@@ -217,7 +217,7 @@ class _Walk:
             frames.append(self._frame(file, line, frame.f_code.co_name, source))
             if self.with_locals:
                 frames[-1]["locals"] = self._locals(frame)
-            if frame in failing and (shapes := arrays.in_statement(frame, line or 0)):
+            if frame in failing and (shapes := values.in_statement(frame, line or 0)):
                 named = {self.describe.text(name): limits.cut(text, limits.KIB) for name, text in shapes.items()}
                 frames[-1]["locals"] = {**named, **frames[-1].get("locals", {}), **named}
         if dropped > 0:

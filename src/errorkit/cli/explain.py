@@ -1,6 +1,8 @@
 """`errorkit explain`, `inspect` and `triage`, which put their results out alike."""
 
 import argparse
+import contextlib
+import functools
 import json
 import os
 import sys
@@ -12,12 +14,9 @@ from typing import Any
 from .. import api
 from ..model import Report, Triage
 from ..redact import printable
-from ..render import render, terminal
+from ..render import format_of, render, text
 from ..render.json import data
-from ..render.text import layout as report_layout
-from ..render.triage import layout as triage_layout
 from ..render.triage import tasks
-from . import files
 
 _QUICK = 0.5  # Seconds. A read that is over sooner shows no progress.
 
@@ -58,18 +57,18 @@ def inspect(options: argparse.Namespace) -> None:
 
 
 def _put_out(report: Report | Triage, options: argparse.Namespace) -> None:
-    format = options.format or files.format_of(options.output or "")
+    format = options.format or format_of(options.output or "")
     if format == "text" and not (options.output or options.field):
-        layout: Any = triage_layout if isinstance(report, Triage) else report_layout
-        terminal.show(lambda width: layout(report, width, options.verbose), sys.stdout)
-        return
-    text = _field(data(report), options.field) + "\n" if options.field else render(report, format, options.verbose)
-    _write(text, options)
+        text.show(report, options.verbose, sys.stdout)
+    elif options.field:
+        _write(_field(data(report), options.field) + "\n", options)
+    else:
+        _write(render(report, format, options.verbose), options)
 
 
 def _write(text: str, options: argparse.Namespace) -> None:
     if options.output:
-        files.write(options.output, text)
+        write_file(options.output, text)
     else:
         sys.stdout.buffer.write(text.encode("utf-8", "backslashreplace"))
 
@@ -113,3 +112,36 @@ def _progress(in_bytes: bool) -> Iterator[Callable[[int, int | None], None]]:
                 bar.update(bar.task_ids[0], completed=done)
 
         yield advance
+
+
+def write_file(path: str, text: str) -> None:
+    """Replace a regular file in one step, since several nodes may write it. Raises ValueError with the reason."""
+    special = (os.path.exists(path) and not os.path.isfile(path)) or path.startswith(("/dev/std", "/dev/fd/"))
+    target = path if special else os.path.realpath(path)
+    draft = target if special else f"{target}.{os.urandom(4).hex()}.tmp"
+    try:
+        os.makedirs(os.path.dirname(target) or ".", exist_ok=True)
+        old = os.stat(target) if os.path.isfile(target) and not special else None
+        # Whoever opens a file keeps it open, so the draft is private until it has the old file's group and mode.
+        create = functools.partial(os.open, mode=old.st_mode & 0o600 if old else 0o666)
+        with open(draft, "a" if special else "x", encoding="utf-8", errors="backslashreplace", opener=create) as file:
+            if old:
+                _copy_access(old, file.fileno())
+            file.write(text)
+        if not special:
+            os.replace(draft, target)
+    except OSError as error:
+        if not special and os.path.exists(draft):
+            os.unlink(draft)
+        raise ValueError(f"cannot write {path} ({error.strerror})") from None
+
+
+def _copy_access(old: os.stat_result, draft: int) -> None:
+    # Windows has neither call, and some file systems refuse them.
+    with contextlib.suppress(OSError, AttributeError):
+        os.fchown(draft, old.st_uid if os.geteuid() == 0 else -1, old.st_gid)
+    mode = old.st_mode & 0o777
+    if os.fstat(draft).st_gid != old.st_gid:  # Another group gets no more than everyone had.
+        mode &= 0o707 | mode << 3
+    with contextlib.suppress(OSError, AttributeError):
+        os.fchmod(draft, mode)

@@ -11,7 +11,6 @@ import threading
 from ..supervise.descriptors import say
 from ..supervise.job import Job
 from ..supervise.supervisor import Supervisor
-from . import files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -103,11 +102,12 @@ def _explain(folder: NodeFolder, rules: list[Rule]) -> Report:
 
 def _deliver(report: Report, status: int, supervisor: Supervisor, options: argparse.Namespace) -> None:
     from .. import notify
-    from ..render import render
+    from ..render import format_of, render
+    from .explain import write_file
 
     if options.report:
-        text = render(report, files.format_of(options.report), options.verbose)
-        _attempt("no report", lambda: files.write(options.report, text))
+        text = render(report, format_of(options.report), options.verbose)
+        _attempt("no report", lambda: write_file(options.report, text))
     assert supervisor.folder is not None
     if status and "github" in options.notify and supervisor.relay.tail.ends_within_a_line(1):
         _attempt("could not notify github", print)
@@ -148,7 +148,7 @@ def _only_line(report: Report, supervisor: Supervisor) -> str | None:
 
 
 def _show(report: Report, supervisor: Supervisor, verbose: bool) -> None:
-    from ..render import terminal, text, wording
+    from ..render import text, wording
 
     # Not sys.stderr: a write that fails there is tried again at exit, and then changes the exit status.
     encoding = getattr(sys.stderr, "encoding", "utf-8")
@@ -157,5 +157,5 @@ def _show(report: Report, supervisor: Supervisor, verbose: bool) -> None:
             print(f"errorkit: {wording.one_line(line)}", file=stream)
             return
         stream.write("\n\n" if supervisor.relay.tail.ends_within_a_line(2) else "\n")
-        terminal.show(lambda width: text.layout(report, width, verbose), stream)
+        text.show(report, verbose, stream)
         print(f"\n{wording.verdict(report)}", file=stream)

@@ -8,12 +8,11 @@ from ..evidence import STOP_KINDS, Account, Evidence, What, Who
 from ..model import Attempt, Report
 from ..rules import Rule
 from ..tree import Tree
-from . import hangs, hardware, join, silent
-from .decide import Verdict, decide
-from .describe import Describer, fingerprint
+from . import hangs, join, silent
+from .decide import Verdict, decide, suspect_hosts
+from .describe import Describer, fingerprint, stack_groups
+from .events import Job
 from .interpret import Classifier
-from .links.job import Job
-from .stack_groups import stack_groups
 
 _LONG_WAIT = 10  # Seconds.
 _NO_STACK = "Run the job under `errorkit run`, which shows the line that each rank is stuck at."
@@ -25,11 +24,11 @@ def diagnose(evidence: Evidence, rules: Sequence[Rule] = ()) -> Report:
     attempts = tuple(_attempt(name, earlier, classifier) for name, earlier in evidence.earlier[-limits.ATTEMPTS :])
     ((root, roles, confidence, reasons, _), hang), describe = _weigh(evidence, tree, classifier), Describer(tree)
     groups, left_out = describe.groups(roles, root)
-    shows_stacks = root.meaning.kind in STOP_KINDS if root else evidence.state == "running"
+    shows_stacks = root.symptom.kind in STOP_KINDS if root else evidence.state == "running"
     stacks, more_stacks = stack_groups(hang, describe) if hang and shows_stacks else ((), 0)
 
     notes = list(evidence.notes)
-    if root and root.meaning.kind != "hang":
+    if root and root.symptom.kind != "hang":
         if any(row.ranks and row.state == "waiting" and (row.seconds or 0) >= _LONG_WAIT for row in stacks):
             notes.insert(0, "When the job was stopped, some ranks had long been waiting. The stacks show for what.")
         else:
@@ -39,8 +38,8 @@ def diagnose(evidence: Evidence, rules: Sequence[Rule] = ()) -> Report:
         notes.append(f"{left_out:,} more groups of failures were cut.")
     if more_stacks:
         notes.append(f"{more_stacks:,} more groups of stacks were cut.")
-    hosts, why = hardware.suspects(root, roles, evidence, attempts) if root else ([], [])
-    rule = root.meaning.rule if root else None
+    hosts, why = suspect_hosts(root, roles, evidence, attempts) if root else ([], [])
+    rule = root.symptom.rule if root else None
     return Report(
         failed=root is not None,
         state=evidence.state,
@@ -61,7 +60,7 @@ def diagnose(evidence: Evidence, rules: Sequence[Rule] = ()) -> Report:
 
 def _weigh(evidence: Evidence, tree: Tree, classifier: Classifier) -> tuple[Verdict, hangs.Hang | None]:
     events = [classifier.event(account) for account in evidence.accounts]
-    events += filter(None, [classifier.child_of(each) for each in events if each.meaning.role == "wrapper"])
+    events += filter(None, [classifier.child_of(each) for each in events if each.symptom.role == "wrapper"])
     verdict = decide(job := Job(join.attribute(join.join(events, classifier), tree, classifier), evidence, tree))
     hang = hangs.find(job)
     unexplained = _UNEXPLAINED if any(evidence.statuses) else hang.account if hang else None

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple, get_args
 
-from ..model import Confidence, Role
-from ..rules.rule import MISMATCH
-from .events import Event, Link, Relation, earliest, first
+from ..evidence import Evidence
+from ..model import Attempt, Confidence, Role
+from ..rules.rule import HARDWARE, MISMATCH
+from .events import Event, Job, Link, Relation, earliest, first
 from .links import HEURISTICS
-from .links.job import Job
 from .silent import unheard_ranks
 
 _ROLES: dict[str, Role] = dict(zip(get_args(Relation), ("handled", "stopped", "wrapper", "fallout"), strict=True))
@@ -62,7 +62,7 @@ def decide(job: Job) -> Verdict:
     sure = (root.conclusive and _was_fatal(root, job)) or (account.recorded and what.signal == "SIGKILL")
     # A program aborts for a reason, which it is likely to have printed in words that were not recognised.
     sure &= account.recorded or what.signal != "SIGABRT" or bool(what.message or what.chain)
-    if root.meaning.category == MISMATCH and alone:
+    if root.symptom.category == MISMATCH and alone:
         sure, reasons = False, [_EITHER_END]
     return Verdict(root, roles, "high" if alone and sure else "medium", reasons, doubted)
 
@@ -100,15 +100,15 @@ def _choose(candidates: list[Event], held: dict[Event, Link]) -> Event:
     outlived = [each for each in candidates if each.in_passing or (each in held and held[each].relation == "survived")]
     if len(outlived) < len(candidates):
         return first(candidates)
-    last = first([each for each in outlived if each.meaning.frames] or outlived, -1)
+    last = first([each for each in outlived if each.symptom.frames] or outlived, -1)
     return first([each for each in outlived if each.alike == last.alike])
 
 
 def _is_a_rival(event: Event, root: Event) -> bool:
     """Another rank's exit code rivals only an unknown error, and a line in passing only a death with no exception."""
     if event.exit_code_only:
-        return root.meaning.rule is None and event.who.any_rank not in (None, root.who.any_rank)
-    return event.conclusive or (event.meaning.kind == "exception" and (event.account.recorded or not root.what.chain))
+        return root.symptom.rule is None and event.who.any_rank not in (None, root.who.any_rank)
+    return event.conclusive or (event.symptom.kind == "exception" and (event.account.recorded or not root.what.chain))
 
 
 def _roles(job: Job, held: dict[Event, Link]) -> dict[Event, Role]:
@@ -129,9 +129,9 @@ def _choice(root: Event, causes: list[Event], held: dict[Event, Link]) -> str:
         return root.account.inference or "The job was stopped from outside."
     if (ranks := len({each.who.rank for each in causes} - {None})) > 1:
         return f"{ranks:,} ranks failed in this same way, and no other error explains that."
-    if root.only_killed or root.meaning.role == "stopped":
+    if root.only_killed or root.symptom.role == "stopped":
         return "It died with no error of its own, and nothing shows that its launcher stopped it."
-    if root.meaning.role == "fallout":
+    if root.symptom.role == "fallout":
         return "The others lost this process, and what it was waiting for seems to be outside the job."
     if root.in_passing:
         return _UNPROVEN
@@ -157,3 +157,28 @@ def _healthy(job: Job, held: dict[Event, Link]) -> Verdict:
     if not (evidence.statuses or evidence.success or evidence.state == "finished"):
         reason += " But the log just stops: the job may still be running, or may have been killed without a word."
     return Verdict(None, dict.fromkeys(job.events, "handled"), "high" if sure else "medium", [reason])
+
+
+def suspect_hosts(
+    root: Event, roles: dict[Event, Role], evidence: Evidence, attempts: tuple[Attempt, ...]
+) -> tuple[list[str], list[str]]:
+    """Return the hosts to suspect, and sentences that say why."""
+    causes = [each for each, role in roles.items() if role == "cause"]
+    hosts = {each.who.host for each in causes if each.symptom.category == HARDWARE}
+    job_hosts = {each.who.host for each in roles} | {each.host for each in evidence.processes}
+    host, several_hosts = root.who.host, len(job_hosts - {None}) > 1
+    reasons = []
+    if (ranks := len({each.who.rank for each in causes} - {None})) > 1 and several_hosts:
+        all_of_them, slot = f"All {ranks:,} ranks that failed by themselves", root.who.local_rank
+        other_slots = any(each.who.local_rank not in (None, slot) for each in roles)
+        if host is not None and all(each.who.host == host for each in causes):
+            hosts.add(host)
+            reasons.append(f"{all_of_them} are on {host}, which points to that machine's hardware.")
+        elif slot is not None and other_slots and all(each.who.local_rank == slot for each in causes):
+            reasons.append(f"{all_of_them} have local rank {slot}, which points to that GPU slot's hardware or work.")
+
+    repeats = 1 + sum(attempt.host == host for attempt in attempts)
+    if host is not None and repeats > 1 and several_hosts and roles[root] == "cause":
+        hosts.add(host)
+        reasons.append(f"The job has failed on {host} {repeats} times.")
+    return sorted(filter(None, hosts)), reasons

@@ -8,18 +8,23 @@ from collections.abc import Sequence
 from typing import get_args
 
 from .. import limits, redact
-from ..model import ARRAY, Error, Failure, Frame, Group, Role, headline
+from ..model import ARRAY, Error, Failure, Frame, Group, Role, StackGroup, StackState, headline
 from ..tree import Tree
-from . import lineage
-from .details import detail
 from .events import Event, first
+from .hangs import Hang
+from .interpret import detail
+from .waits import DOING, STUCK, Activity
 
 _ROLES = get_args(Role)
 _GPU = re.compile(r"\b(?:GPU|cuda:|device) ?(\d{1,3})\b|\(PCI:([\w:.]+)\)")
 
+_LOADER = re.compile(r"in (DataLoader worker) process (\d+)")
+_STARTED_A_CHILD = re.compile(r"ChildFailedError|CalledProcessError|Process(?:Raised|Exited)Exception")
+_PARENTS = 8
+
 
 def fingerprint(event: Event) -> str:
-    return hashlib.sha256(repr(event.meaning.bug).encode("utf-8", "replace")).hexdigest()[:16]
+    return hashlib.sha256(repr(event.symptom.signature).encode("utf-8", "replace")).hexdigest()[:16]
 
 
 class Describer:
@@ -37,14 +42,14 @@ class Describer:
         return text and limits.cut(self.text(text[: limits.STATEMENT_CHARS], source), limits.STATEMENT_CHARS // 4)
 
     def summary(self, event: Event) -> str:
-        meaning, host = event.meaning, event.who.host
-        text = meaning.headline
-        if meaning.kind == "node" and host and host not in text:
+        symptom, host = event.symptom, event.who.host
+        text = symptom.headline
+        if symptom.kind == "node" and host and host not in text:
             text = f"{host}, {text}"
-        name = meaning.type if meaning.kind == "exception" else event.what.title(meaning.kind)
+        name = symptom.type if symptom.kind == "exception" else event.what.title(symptom.kind)
         summary = self._one_line(": ".join(filter(None, (name, text))) or "Failed, with no message")
-        because, shown = meaning.because, summary[: limits.SUMMARY_CHARS]
-        if below := self._one_line(detail(meaning.message)):
+        because, shown = symptom.because, summary[: limits.SUMMARY_CHARS]
+        if below := self._one_line(detail(symptom.message)):
             summary = _joined(summary, " - ", below, "")
         elif because and (not because.message or self._one_line(headline(because.message))[:200] not in shown):
             older = self._one_line(": ".join(filter(None, (because.type, headline(because.message)))))
@@ -56,26 +61,26 @@ class Describer:
         return " ".join(redact.printable(" ".join(self.text(text).split())).split())
 
     def failure(self, event: Event, role: Role, wrappers: Sequence[Event] = ()) -> Failure:
-        meaning, account, who, what = event.meaning, event.account, event.who, event.what
-        path = (self._tree.path(who) or lineage.path(event, wrappers)) + lineage.workers(event)
-        who = who._replace(thread=None) if lineage.is_a_process(event) else who
+        symptom, account, who, what = event.symptom, event.account, event.who, event.what
+        path = (self._tree.path(who) or _path_in_a_log(event, wrappers)) + _workers(event)
+        who = who._replace(thread=None) if _is_a_process(event) else who
         context = {self.text(name): self._value(name, value) for name, value in (account.context or {}).items()}
         who = who._replace(pid=max(who.pid or 0, 0) or None, path=tuple(self._optional(step) or "" for step in path))
         return Failure(
             **who._replace(host=self._optional(who.host), thread=self._optional(who.thread))._asdict(),
-            kind=meaning.kind,
+            kind=symptom.kind,
             chain=tuple(map(self._error, what.chain)),
             time_ns=account.time_ns,
             source=self._optional(account.source),
             context=context or None,
             gpu=self._optional(_gpu(event)),
             exit_code=what.exit_code,
-            signal=self._optional(what.signal or (meaning.signal if meaning.kind == "exit" else None)),
+            signal=self._optional(what.signal or (symptom.signal if symptom.kind == "exit" else None)),
             logged_at=self._optional(account.logged_at),
             output=tuple(limits.cut(self.text(line), limits.VALUE_CHARS) for line in account.output),
-            exception_type=self._optional(meaning.type),
-            message=self.text(meaning.message),
-            frames=tuple(map(self.frame, meaning.frames)),
+            exception_type=self._optional(symptom.type),
+            message=self.text(symptom.message),
+            frames=tuple(map(self.frame, symptom.frames)),
             role=role,
             summary=self.summary(event),
         )
@@ -116,7 +121,7 @@ class Describer:
             if who.host is not None:
                 hosts[who.host].update(own)
         failure, label = self.failure(example, role, wrappers if role == "cause" else ()), _label(example, role)
-        if role == "stopped" and example.meaning.kind == "signal" and not example.conclusive:
+        if role == "stopped" and example.symptom.kind == "signal" and not example.conclusive:
             label = f"stopped by the launcher ({failure.signal})"
         by_host = {self.text(host): tuple(sorted(hosts[host])) for host in sorted(hosts)}
         last = max((each.account.time_ns for each in members if each.account.time_ns), default=None)
@@ -132,7 +137,7 @@ def _joined(one: str, between: str, other: str, end: str) -> str:
 
 def _label(event: Event, role: Role) -> str | None:
     """Return its rule's few words, unless other evidence has overruled that rule."""
-    rule = event.meaning.rule
+    rule = event.symptom.rule
     return rule.summary if rule and role == rule.role else None
 
 
@@ -141,10 +146,115 @@ def _gpu(event: Event) -> str | None:
     visible = [
         device.strip() for device in (event.account.devices or "").split(",") if device.strip() not in ("", "-1")
     ]
-    named = _GPU.search(event.meaning.headline) if re.search("CUDA|GPU|Xid|cuda", event.meaning.headline) else None
+    named = _GPU.search(event.symptom.headline) if re.search("CUDA|GPU|Xid|cuda", event.symptom.headline) else None
     if named and named[2]:
         return f"PCI {named[2]}"
     index = int(named[1]) if named else 0 if len(visible) == 1 else event.who.local_rank
     if index is not None and 0 <= index < len(visible):
         return visible[index]
     return named[1] if named else None
+
+
+def _workers(event: Event) -> tuple[str, ...]:
+    """Name the worker that an error was passed on from."""
+    steps = []
+    for error in event.what.chain:
+        if error.link == "quote" and (loader := _LOADER.search(error.message[:200])):
+            steps.append(" ".join(loader.groups()))
+        elif error.short_type.endswith("RemoteTraceback") and not steps:
+            steps.append("pool worker")
+    return tuple(steps)
+
+
+def _is_a_process(event: Event) -> bool:
+    """multiprocessing heads a worker's traceback with its name, just as threading does a thread's."""
+    frames = [frame for error in event.what.chain for frame in error.frames[:1]]
+    return event.who.thread is not None and not event.account.recorded and any(map(_begins_a_worker, frames))
+
+
+def _begins_a_worker(frame: Frame) -> bool:
+    return frame.function == "_bootstrap" and (frame.file or "").endswith("process.py")
+
+
+def _path_in_a_log(event: Event, wrappers: Sequence[Event]) -> tuple[str, ...]:
+    """In a log, each parent that waited for the failure then prints a traceback of its own."""
+    parents = sorted(
+        (each for each in wrappers[: 100 * _PARENTS] if each.follows(event) and _reports_a_child(each)),
+        key=lambda each: each.account.when or ("", 0),
+        reverse=True,
+    )
+    above = [*dict.fromkeys(filter(None, map(_script, parents)))][:_PARENTS]
+    below = [f"process {event.who.thread}"] if _is_a_process(event) else []
+    script, rank = None if below else _script(event), event.who.rank
+    own = script or ("a child process" if above and not below else None)
+    if rank is not None:
+        own = f"{script} (rank {rank})" if script else f"rank {rank}"
+    steps = tuple(dict.fromkeys((*above, *filter(None, [own]), *below)))
+    return steps if above or below or _workers(event) else ()
+
+
+def _reports_a_child(wrapper: Event) -> bool:
+    by_type = any(_STARTED_A_CHILD.search(error.type or "") for error in wrapper.what.chain)
+    return by_type or bool(wrapper.symptom.rule and "(?P<code>" in wrapper.symptom.rule.pattern)
+
+
+def _script(event: Event) -> str | None:
+    """Name a program by the file at the top of its stack."""
+    frames = event.what.chain[-1].frames if event.what.chain else event.symptom.frames
+    top = next((frame for frame in frames[:4] if frame.function == "<module>" and frame.file), None)
+    name = re.split(r"[/\\]", top.file or "")[-2:] if top else []
+    return (
+        "torchrun" if name in (["distributed", "run.py"], ["distributed", "launch.py"]) else next(reversed(name), None)
+    )
+
+
+def stack_groups(hang: Hang, describe: Describer) -> tuple[tuple[StackGroup, ...], int]:
+    """Return the rows, with those that lead to a culprit first, and how many were left out."""
+    culprits, named = set(hang.culprits), hang.account is not None and hang.account.who.pid is not None
+    rows: list[tuple[int, list[Activity]]] = []
+
+    def state(each: Activity) -> StackState:
+        if (each in culprits and named) or each.state in STUCK:
+            return "stuck" if hang.account else "waiting"
+        return "idle" if each.state == "idle" else "working" if each.state in ("working", "looping") else "waiting"
+
+    def leads(each: Activity) -> bool:
+        return each in culprits or any(map(leads, each.below))
+
+    def add(activities: list[Activity], depth: int) -> None:
+        alike: dict[object, list[Activity]] = defaultdict(list)
+        for each in activities:
+            if not (each.thread_name and each.state == "idle"):
+                alike[not leads(each), _name(each), each.state, each.stack].append(each)
+        for same in sorted(alike.values(), key=lambda same: (not leads(same[0]), same[0].state == "idle", len(same))):
+            rows.append((depth, same))
+            add([child for each in same for child in each.below], depth + 1)
+
+    add(hang.waits.tops, 0)
+    return tuple(
+        StackGroup(
+            depth,
+            describe.text(_name(same[0]) if same[1:] else _name(same[0], numbered=True)),
+            len(same),
+            tuple(sorted({each.process.rank for each in same if each.process.rank is not None})),
+            state(same[0]),
+            _doing(same[0], same[0] in culprits),
+            round(min(each.seconds for each in same)) if same[0].state not in ("working", "idle") else None,
+            tuple(map(describe.frame, same[0].stack)),
+        )
+        for depth, same in rows[: limits.TREE_ROWS]
+    ), max(len(rows) - limits.TREE_ROWS, 0)
+
+
+def _doing(each: Activity, culprit: bool) -> str:
+    if each.state == "working" and not each.seconds and (culprit or (each.frames and each.thread is None)):
+        return "stuck" if culprit else "last seen"  # One stack does not show that it moves.
+    return DOING[each.state]
+
+
+def _name(each: Activity, numbered: bool = False) -> str:
+    # A thread with no name of its own is called "Thread-1 (function)".
+    name = (
+        "thread " + re.sub(r"^Thread-\d+ \((.*)\)$", r"\1", each.thread_name) if each.thread_name else each.process.name
+    )
+    return name if numbered or not (each.thread_name or each.process.worker) else re.sub(r"\d+", "N", name)

@@ -1,16 +1,15 @@
 """Whether a job hung, and who held it up. docs/hangs.md has the method."""
 
-from collections import defaultdict
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple, TypeVar
 
-from ..evidence import Account, Process, What, Who
-from ..model import own_frame
+from ..evidence import Account, Collective, Process, What, Who
+from ..model import Error, own_frame
 from ..rules.rule import COLLECTIVE, WAIT
-from . import mismatch
-from .activity import DOING, Activity, State
-from .events import Event, first
-from .links.job import Job
-from .waits import AT_A_COLLECTIVE, STUCK, Waits
+from ..tree import Tree
+from .events import Event, Job, first
+from .waits import AT_A_COLLECTIVE, DOING, STUCK, Activity, State, Waits
 
 # The seconds of standstill that make a hang: where a timeout has shown one, in a running job, in one that was stopped,
 # and there if nobody waits. Then those that make it sure, with and without someone who waits.
@@ -24,6 +23,10 @@ _SUSPECTS: tuple[tuple[State, ...], ...] = (
     ("working",),
 )
 
+T = TypeVar("T")
+_MISMATCH = "PyTorch's flight recorder shows that its collective is not that of the others."
+_EVEN = ("all_reduce", "broadcast", "reduce", "all_gather")  # In the rest, ranks may rightly send different amounts.
+
 
 class Hang(NamedTuple):
     waits: Waits
@@ -36,7 +39,7 @@ def find(job: Job) -> Hang | None:
     stops = [each for each in job.stops + job.stopped if each.account.recorded and each.account.time_ns]
     known_stops = [each for each in job.stops if each.has_known_reason]
     fallout = [each for each in job.fallout if not (each.account.work_followed or any(map(each.follows, known_stops)))]
-    timeouts = [each for each in fallout if each.meaning.category in (COLLECTIVE, WAIT)]
+    timeouts = [each for each in fallout if each.symptom.category in (COLLECTIVE, WAIT)]
     ended_badly = any(job.evidence.statuses) and (stops or timeouts)
     if not (job.tree.processes and (ended_badly or job.evidence.state != "finished")):
         return None
@@ -83,7 +86,7 @@ class _Search:
     def _explains(self, timeout: Event, suspects: list[Activity]) -> bool:
         """A timeout that is no collective's may be about something outside the job."""
         others = [each for each in suspects if each.process.pid != timeout.who.pid]
-        if timeout.meaning.category == COLLECTIVE:
+        if timeout.symptom.category == COLLECTIVE:
             return bool(others or (self.waiters and not self.unseen and not self.waits.gone))
         return any(each.state in STUCK or each.process.rank != timeout.who.rank for each in others)
 
@@ -117,7 +120,7 @@ class _Search:
         patience = 0 if self.known and self.waiters else _SURE if waited_for and not computes else _SURE_ALONE
         telling = culprit.state in STUCK or (waited_for and culprit.state not in ("looping", "working"))
         long = culprit.seconds >= max(3 * culprit.usual, patience)
-        if self.timeout and self.timeout.meaning.category == COLLECTIVE and culprit.frames:
+        if self.timeout and self.timeout.symptom.category == COLLECTIVE and culprit.frames:
             telling = long = True  # Stuck or only slow, it is the one that did not arrive.
         if one and not telling:
             reason += " But it may only be slow." if culprit.state in ("looping", "working") else ""
@@ -133,10 +136,10 @@ class _Search:
         moving = any(each.repeats for each in odd) and not others
         if not odd or (not self.known and (moving or any(each.seconds < 2 * each.usual for each in waiters))):
             return Hang(self.waits)
-        if found := mismatch.odd_call((each, call) for each in waiters for call in each.collectives if call.open):
+        if found := _odd_call((each, call) for each in waiters for call in each.collectives if call.open):
             culprit, words = found
             sure = self.known or culprit.seconds >= _SURE
-            return self._hang([culprit], f"{self._doing(culprit)}; {words}", mismatch.REASON, sure=sure)
+            return self._hang([culprit], f"{self._doing(culprit)}; {words}", _MISMATCH, sure=sure)
         if len(odd) == 1 and not self.unseen and (len(others[0]) > 1 if others else self.waits.gone):
             crowd = f"{len(others[-1]):,} others are {others[-1][0].call()}" if others else "the others have finished"
             words = f"{self._doing(odd[0])}; it is {odd[0].call()}, while {crowd}"
@@ -160,7 +163,7 @@ class _Search:
         return f"{self.silence.what.message}, {words}" if self.silence else words
 
     def _peers(self, culprit: Activity) -> str:
-        if self.timeout and self.timeout.meaning.category != COLLECTIVE:
+        if self.timeout and self.timeout.symptom.category != COLLECTIVE:
             return ", while its peers gave up waiting"
         if not self.waiters:
             return ""
@@ -217,3 +220,39 @@ def left_early(gone: list[Process], then: str) -> Account:
     )
     inference = "It ended with no error while other ranks still needed it."
     return account._replace(time_ns=process.ended_ns, unsure=len(gone) > 1, inference=inference)
+
+
+def _odd_call(calls: Iterable[tuple[T, Collective]]) -> tuple[T, str] | None:
+    """Return the one caller that differs from two or more others, and how."""
+    numbered: dict[object, list[tuple[T, Collective]]] = defaultdict(list)
+    for caller, call in calls:
+        if call.name:
+            numbered[call.group, call.number].append((caller, call))
+    for members in numbered.values():
+        (usual, count), *rest = Counter(_signature(call) for _, call in members).most_common()
+        if rest and count == len(members) - 1 > 1:
+            caller, odd = next(pair for pair in members if _signature(pair[1]) != usual)
+            if odd.name != usual[0]:
+                return caller, f"its collective {odd.number} is {odd.name}, and that of the others is {usual[0]}"
+            mine, theirs = (odd.dtype, usual[2]) if odd.elements == usual[1] else (f"{odd.elements} elements", usual[1])
+            return caller, f"it sent {mine} to {odd.name} {odd.number}, and the others {theirs}"
+    return None
+
+
+def _signature(call: Collective) -> tuple[object, object, object]:
+    return (call.name, call.elements, call.dtype) if call.name in _EVEN else (call.name, None, None)
+
+
+def behind_an_abort(tree: Tree) -> Account | None:
+    """Gloo aborts the rank that receives too much, which need not be the one that is wrong."""
+    calls = [(each, call) for each in tree.ranks() for call in each.collectives]
+    # Only its neighbours may have had time to report. If they differ, it sides with the one that sent less.
+    least = {
+        (call.group, call.number): (each, call)
+        for each, call in sorted(calls, key=lambda pair: -(pair[1].elements or 0))
+    }
+    if not (found := _odd_call(calls) or _odd_call([*calls, *least.values()])):
+        return None
+    process, words = found
+    what = What(chain=(Error("Collective mismatch", words, process.stack),))
+    return process.inferred(what)._replace(inference=_MISMATCH)

@@ -65,7 +65,7 @@ def _copies(events: list[Event], classifier: Classifier) -> list[Event]:
     alike: dict[object, list[Event]] = defaultdict(list)
     for each in events:
         if each.what.chain or each.what.kind in ("oom", "node"):
-            alike[each.meaning.words if each.what.chain else each.what.kind].append(each)
+            alike[each.symptom.words if each.what.chain else each.what.kind].append(each)
         elif each.what.kind == "signal" and not _gives_reason(each):
             alike[each.what.signal].append(each)
     records = [error for each in events if each.account.recorded for error in each.what.chain]
@@ -84,7 +84,7 @@ def _copies(events: list[Event], classifier: Classifier) -> list[Event]:
         # Processes write over each other's words, but such a traceback still ends where a recorded one does.
         unnamed = keep.what.chain and not (keep.identifies_process or keep.account.recorded)
         for each in same if names and unnamed else ():
-            frames, name = each.meaning.frames, each.meaning.bug[0]
+            frames, name = each.symptom.frames, each.symptom.signature[0]
             if frames[-1][1:3] in lines if frames else any(known in name for known in names):
                 copies.add(each)
     return [each for each in events if each not in copies]
@@ -94,12 +94,12 @@ def deaths_and_reasons(events: list[Event]) -> list[tuple[list[Event], list[Even
     """For each way to die, return the accounts that say no more than that, and those that may say why."""
     endings: dict[str | None, tuple[list[Event], list[Event]]] = defaultdict(lambda: ([], []))
     for each in events:
-        settled = each.meaning.kind == "exception" and not each.meaning.signal and each.identifies_process
-        if not settled and each.meaning.role in ("cause", "fallout") and each.what.sender != "launcher":
-            deaths, reasons = endings["SIGKILL" if each.what.kind == "oom" else each.meaning.signal]
+        settled = each.symptom.kind == "exception" and not each.symptom.signal and each.identifies_process
+        if not settled and each.symptom.role in ("cause", "fallout") and each.what.sender != "launcher":
+            deaths, reasons = endings["SIGKILL" if each.what.kind == "oom" else each.symptom.signal]
             if _gives_reason(each):
                 reasons.append(each)
-            elif each.meaning.kind in ("exit", "signal") and not (each.in_passing or each.what.own_words):
+            elif each.symptom.kind in ("exit", "signal") and not (each.in_passing or each.what.own_words):
                 deaths.append(each)
     return list(endings.values())
 
@@ -112,14 +112,14 @@ def attribute(events: list[Event], tree: Tree, classifier: Classifier) -> list[E
         named = [each for each in deaths if each.who.rank is not None] or deaths
         errors = [each for each in reasons if not each.identifies_process and not _went_on(each)]
         errors = [each for each in errors if not each.in_passing] or errors
-        causes = [each for each in errors if each.meaning.role == "cause"]
+        causes = [each for each in errors if each.symptom.role == "cause"]
         # Where every rank logs what it caught and exits, the others had to wait for the first to close its sockets.
         if guessed := len(causes) == 1 < len(errors) == len(named) and all(each.account.recorded for each in named):
             named, errors = earliest(named), causes
-        if len(named) == 1 == len({each.meaning.likeness[0] for each in errors if each.what.chain} or errors[:1]):
+        if len(named) == 1 == len({each.symptom.likeness[0] for each in errors if each.what.chain} or errors[:1]):
             keep, death = max(errors, key=_fullness), named[0]
             # An exception leaves the status 1. Only a cause that is known to have been fatal explains another.
-            fits = keep.meaning.signal or death.what.exit_code in (1, None) or (keep in causes and not death.what.chain)
+            fits = keep.symptom.signal or death.what.exit_code in (1, None) or (keep in causes and not death.what.chain)
             if fits and (keep.conclusive or not death.account.inferred):
                 _absorb(keep, death, classifier)
                 keep.account = keep.account._replace(unsure=True, inference=_FIRST_TO_EXIT) if guessed else keep.account
@@ -143,13 +143,13 @@ def _fullness(event: Event) -> tuple[object, ...]:
     what = event.what
     signal = what.signal not in (None, "SIGKILL", *exits.STOP_SIGNALS), what.signal == "SIGKILL", bool(what.sender)
     how = bool(what.chain), what.kind not in ("exit", "signal"), *signal
-    return *how, event.account.recorded, bool(event.meaning.frames), not event.in_passing, len(event.who.path)
+    return *how, event.account.recorded, bool(event.symptom.frames), not event.in_passing, len(event.who.path)
 
 
 def _placement(event: Event) -> tuple[bool, ...]:
     recorded, who = event.account.recorded, event.who
     where = recorded and who.pid is not None, event.identifies_process, not event.what.chain and who.host is not None
-    return recorded or not _went_on(event), *where, bool(event.meaning.frames), event.account.witness != "report"
+    return recorded or not _went_on(event), *where, bool(event.symptom.frames), event.account.witness != "report"
 
 
 def _same_process(one: Event, other: Event) -> bool:
@@ -163,20 +163,20 @@ def _same_process(one: Event, other: Event) -> bool:
 
 def _accounts_for(keep: Event, other: Event) -> bool:
     if other.what.chain:  # One may be cut short, or run on into what followed it.
-        (type, text), (other_type, other_text) = keep.meaning.words, other.meaning.words
+        (type, text), (other_type, other_text) = keep.symptom.words, other.symptom.words
         return type == other_type and (text.startswith(other_text) or other_text.startswith(text))
     if not keep.what.chain:
         # A rank that asked for the job to end, as MPI_Abort does, is then killed with the rest.
         return not (keep.only_killed and other.exit_code_only and keep.follows(other) and not other.account.recorded)
     if keep.account.ended == "thread" or (keep.account.ended is None and _went_on(keep)):
         return False
-    if other.only_killed and keep.meaning.role == "cause":
+    if other.only_killed and keep.symptom.role == "cause":
         return not keep.in_passing  # It was killed while it was already on its way out.
     # An exit, an abort or a stop signal follows an exception. Any other death is news, unless it is the clean-up of
     # a process that had already lost its peers.
-    exited = other.meaning.kind == "exit" and not other.only_killed
-    follows = exited or other.meaning.signal == "SIGABRT" or other.meaning.role == "stopped"
-    lost_its_peers = keep.meaning.role == "fallout" and other.what.kind != "oom"
+    exited = other.symptom.kind == "exit" and not other.only_killed
+    follows = exited or other.symptom.signal == "SIGABRT" or other.symptom.role == "stopped"
+    lost_its_peers = keep.symptom.role == "fallout" and other.what.kind != "oom"
     maybe_a_workers = other.account.recorded and keep.who.pid is None  # A rank's workers have its rank too.
     return follows or other.what.sender == "launcher" or (lost_its_peers and not maybe_a_workers)
 
@@ -187,7 +187,7 @@ def _absorb(keep: Event, other: Event, classifier: Classifier) -> None:
     what = what._replace(exit_code=other.what.exit_code if what.exit_code is None else what.exit_code)
     if what.signal is None and other.what.signal not in exits.STOP_SIGNALS and other.what.sender != "launcher":
         what = what._replace(signal=other.what.signal)
-    if what.chain and not keep.meaning.frames and other.what.frames:
+    if what.chain and not keep.symptom.frames and other.what.frames:
         what = what._replace(chain=(*what.chain[:-1], what.chain[-1]._replace(frames=other.what.frames)))
     elif other.what.chain and mine.witness == "report":  # It shows only some of the frames.
         what = what._replace(chain=other.what.chain)
@@ -198,11 +198,11 @@ def _absorb(keep: Event, other: Event, classifier: Classifier) -> None:
     known = {name: getattr(theirs, name) for name in _SHARED if getattr(mine, name) is None}
     if theirs.recorded and not mine.recorded and not mine.reported_at_exit:
         known.update(witness=theirs.witness, time_ns=theirs.time_ns, when=theirs.when)
-    if mine.ended is None and other.meaning.role == "cause" and other.meaning.kind != "exception":
+    if mine.ended is None and other.symptom.role == "cause" and other.symptom.kind != "exception":
         known["ended"] = theirs.ended  # The error did end its process.
     # A log's excerpt is from just before the failure, and a supervisor's from the end of the job.
     known["output"] = next((each.output for each in (mine, theirs) if not each.recorded), mine.output or theirs.output)
     who = Who._make(b if a in (None, ()) else a for a, b in zip(keep.who, other.who, strict=True))
     who = who._replace(path=max(keep.who.path, other.who.path, key=len))
     joined = classifier.event(mine._replace(who=who, what=what, age=min(mine.age, theirs.age), **known))
-    keep.account, keep.who, keep.what, keep.meaning = joined.account, joined.who, joined.what, joined.meaning
+    keep.account, keep.who, keep.what, keep.symptom = joined.account, joined.who, joined.what, joined.symptom

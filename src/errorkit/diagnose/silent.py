@@ -1,11 +1,18 @@
 """With only fallout or a stop in view, find the rank that said nothing."""
 
+import re
+from collections import defaultdict
+
 from ..evidence import Account, What, Who
+from ..rules.fallout import STUCK_WATCHDOG, WORK_COUNT
 from ..rules.rule import COLLECTIVE, MISMATCH, PEER
-from . import culprits, mismatch
-from .events import Event, first
+from . import hangs
+from .events import Event, Job, first
 from .hangs import Hang, left_early
-from .links.job import Job
+
+_MISSED_BARRIER = re.compile(r"Ranks? (?P<rank>\d{1,9})(?P<more>[\d, ]*) failed to pass monitoredBarrier")
+_GROUP = re.compile(r"PG GUID (\S+)|PG (?:ID )?(\d+)")
+_COUNTS = re.compile(r"enqueued (?:NCCL )?work: (-?\d{1,18}), last completed (?:NCCL )?work: (-?\d{1,18})")
 
 
 def infer(job: Job, root: Event, doubted: bool, hang: Hang | None) -> Account | None:
@@ -16,8 +23,8 @@ def infer(job: Job, root: Event, doubted: bool, hang: Hang | None) -> Account | 
         return hung  # The error is only what its loop keeps catching.
     if root.account.witness == "supervisor" and root.account.inference and root.account.ended is None:
         return hung  # The whole job was killed at once.
-    if root.meaning.category == MISMATCH:
-        return mismatch.behind_an_abort(job.tree)
+    if root.symptom.category == MISMATCH:
+        return hangs.behind_an_abort(job.tree)
     fallout = [each for each in job.fallout if not each.account.work_followed]
     stops = [each for each in job.stops if each.has_known_reason]
     if any(each.follows(stop) for stop in stops for each in fallout[:1]) or not (fallout or blamed):
@@ -26,13 +33,13 @@ def infer(job: Job, root: Event, doubted: bool, hang: Hang | None) -> Account | 
         return _before_a_crowd(root, job)
     if found := _gone(fallout, job) or hung:
         return found
-    return None if blamed else culprits.named(fallout) or (None if stops else _unheard(fallout, job))
+    return None if blamed else named(fallout) or (None if stops else _unheard(fallout, job))
 
 
 def _before_a_crowd(error: Event, job: Job) -> Account | None:
     """Name the rank that left before all the others failed, in words that no rule knows."""
     noisy, when = _ranks([each for each in job.errors if each.alike == error.alike]), error.account.when
-    if len(noisy) < 2 or error.meaning.rule is not None:
+    if len(noisy) < 2 or error.symptom.rule is not None:
         return None
     quiet = [each for each in job.tree.ranks() if each.rank not in noisy]
     left = len(quiet) == 1 and quiet[0].exit_code == 0 and when and when.tick > (quiet[0].ended_ns or when.tick)
@@ -41,7 +48,7 @@ def _before_a_crowd(error: Event, job: Job) -> Account | None:
 
 def _gone(fallout: list[Event], job: Job) -> Account | None:
     """Name the supervised rank that left early."""
-    noisy, categories = _ranks(fallout), {each.meaning.category for each in fallout}
+    noisy, categories = _ranks(fallout), {each.symptom.category for each in fallout}
     quiet = (each for each in job.tree.ranks() if noisy and each.rank not in noisy)
     gone = [each for each in quiet if each.exit_code == 0 and not each.stopped_ns]
     if gone and (len(gone) <= len(noisy) or categories & {PEER, COLLECTIVE}):
@@ -64,10 +71,10 @@ def _unheard(fallout: list[Event], job: Job) -> Account | None:
     if len(quiet := unheard_ranks(fallout, job)) != 1:
         return None
     peer = first(fallout)
-    if not (job.evidence.world_size or (len(fallout) > 1 and peer.meaning.category in (PEER, COLLECTIVE))):
+    if not (job.evidence.world_size or (len(fallout) > 1 and peer.symptom.category in (PEER, COLLECTIVE))):
         return None
-    message = f"this rank reported nothing, while its peers {_did(peer)} ({peer.meaning.headline})"
-    what = What("hang" if peer.meaning.category == COLLECTIVE else "exit", message=message)
+    message = f"this rank reported nothing, while its peers {_did(peer)} ({peer.symptom.headline})"
+    what = What("hang" if peer.symptom.category == COLLECTIVE else "exit", message=message)
     reason = f"Every error here is a reaction to another rank. Rank {quiet[0]} alone reported none, so look there."
     return Account("silence", Who(quiet[0]), what, source=peer.account.source, inference=reason)
 
@@ -77,4 +84,56 @@ def _ranks(events: list[Event]) -> set[int]:
 
 
 def _did(fallout: Event) -> str:
-    return (fallout.meaning.rule and fallout.meaning.rule.summary) or "failed"
+    return (fallout.symptom.rule and fallout.symptom.rule.summary) or "failed"
+
+
+def named(fallout: list[Event]) -> Account | None:
+    return _missed_barrier(fallout) or _stuck_watchdog(fallout) or _behind(fallout)
+
+
+def _missed_barrier(fallout: list[Event]) -> Account | None:
+    for each in fallout:
+        if "monitoredBarrier" in each.symptom.headline and (match := _MISSED_BARRIER.search(each.symptom.headline)):
+            account = _hang(Who(int(match["rank"])), match[0], each, "The barrier names it as absent.")
+            return account._replace(unsure=bool(match["more"]))
+    return None
+
+
+def _stuck_watchdog(fallout: list[Event]) -> Account | None:
+    """If every rank's watchdog is stuck, that names none."""
+    stuck = _of_rule(fallout, STUCK_WATCHDOG)
+    ranks = {each.who.rank for each in stuck}
+    if len(ranks) != 1 or not {each.who.rank for each in fallout} - ranks - {None}:
+        return None
+    event = first(stuck)
+    return _hang(event.who, event.symptom.headline, event, "Its watchdog alone got stuck, and its peers timed out.")
+
+
+def _behind(fallout: list[Event]) -> Account | None:
+    """Each rank counts the collectives that it has begun. One with fewer, and none of them open, never came."""
+    groups: dict[object, list[tuple[int, int, Event]]] = defaultdict(list)
+    for each in _of_rule(fallout, WORK_COUNT):
+        if counts := _COUNTS.search(each.symptom.headline):
+            group = _GROUP.search(each.symptom.headline)
+            groups[group and group.groups()].append((int(counts[1]), int(counts[2]), each))
+    for members in groups.values():
+        ahead = max(enqueued for enqueued, _, _ in members)
+        late = [(enqueued, each) for enqueued, completed, each in members if completed == enqueued < ahead]
+        if late:
+            least = min(enqueued for enqueued, _ in late)
+            event = first([each for enqueued, each in late if enqueued == least])
+            message = f"its last enqueued NCCL work is {least}, while its peers had reached {ahead}"
+            account = _hang(event.who, message, event, "It had begun fewer collectives than the ranks that timed out.")
+            return account._replace(unsure=len({each.who.rank for _, each in late}) > 1)
+    return None
+
+
+def _of_rule(fallout: list[Event], name: str) -> list[Event]:
+    return [
+        each for each in fallout if each.symptom.rule and each.symptom.rule.name == name and each.who.rank is not None
+    ]
+
+
+def _hang(who: Who, message: str, told_by: Event, reason: str) -> Account:
+    what = What("hang", message=message)
+    return Account("silence", who, what, source=told_by.account.source, ended="process", inference=reason)

@@ -1,22 +1,26 @@
-"""`ChildFailedError`: a launcher's failed children as one exception."""
+"""`ChildFailedError`: a launcher's failed children as one exception, and the record of their root cause."""
 
+import copy
 import os
+import time
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from .. import redact
+from .. import exits, identity, redact
+from ..capture import snapshot
 from ..capture.handler import is_child_failed
 from ..diagnose import diagnose
 from ..evidence import Account, Evidence, Instant
-from ..model import Failure, Report
+from ..model import Error, Failure, Frame, Report
 from ..read import torchrun
 from ..rules import Rule
-from .layout import layout
-from .process_failure import ProcessFailure
+from .process_failure import NOT_AVAILABLE, ProcessFailure
 
 _SHOWN = 10
+
+_WIDEST_BORDER = 60
 
 
 class ChildFailedError(Exception):
@@ -42,7 +46,7 @@ class ChildFailedError(Exception):
                 raise
             root, report = first, f"\nerrorkit: could not rank these failures ({error!r})"
         shown = list(dict.fromkeys([first, first if root is None else root, *islice(self.failures, _SHOWN)]))[:_SHOWN]
-        text = layout(self.name, self.failures, first, set(shown), "=", "-")
+        text = _layout(self.name, self.failures, first, set(shown), "=", "-")
         return redact.printable(redact.redact(text, redact.known_secrets())) + report
 
     @cached_property
@@ -67,7 +71,7 @@ class ChildFailedError(Exception):
 
     def format_msg(self, boarder_delim: str = "=", section_delim: str = "-") -> str:
         """Return every failure, in PyTorch's layout."""
-        return layout(self.name, self.failures, self.get_first_failure()[0], None, boarder_delim, section_delim)
+        return _layout(self.name, self.failures, self.get_first_failure()[0], None, boarder_delim, section_delim)
 
     def _step(self, rank: int) -> str:
         return f"{self.name} {rank}" if len(self.failures) > 1 or rank else self.name
@@ -155,3 +159,89 @@ def _listing(folder: str) -> list[str]:
 def ranked(error: BaseException, rules: Sequence[Rule]) -> Report:
     ours = adopted(error)
     return diagnose(ours._evidence(), rules) if rules else ours.report
+
+
+def _layout(
+    name: str, failures: dict[int, ProcessFailure], first: int, shown: set[int] | None, border: str, section: str
+) -> str:
+    """Lay out the failures whose ranks are `shown`, or all."""
+    title, numbered = f"{name} FAILED", enumerate(failures.items())
+    entries = {rank: _entry(index, rank, each) for index, (rank, each) in numbered if shown is None or rank in shown}
+    width = min(max(len(line) for text in (title, *entries.values()) for line in text.split("\n")), _WIDEST_BORDER)
+    more = [f"  <{len(failures) - len(entries):,} MORE FAILURES, COUNTED BELOW>"] * (len(entries) < len(failures))
+    root = [section * width, "Root Cause (first observed failure):", entries.pop(first)]
+    others = [section * width, "Failures:", *(entries.values() or ["  <NO_OTHER_FAILURES>"]), *more]
+    return "\n".join(["", border * width, title, *others, *root, border * width])
+
+
+def _enriched(message: str, error_file: str) -> str:
+    from .. import get_error_handler  # Looked up now, since replacing it is how a build adds its own handler.
+
+    try:
+        return get_error_handler().maybe_enrich_signal_failure_message(message, error_file)
+    except Exception:  # The launcher's error must still print.
+        return message
+
+
+def _entry(index: int, rank: int, failure: ProcessFailure) -> str:
+    text = failure.message
+    if isinstance(text, dict):
+        extra = text.get("extraInfo")
+        text = (extra if isinstance(extra, dict) else {}).get("py_callstack", text.get("message", NOT_AVAILABLE))
+        text = ("".join(map(str, text)) if isinstance(text, list) else str(text)).replace("\n", "\n  ")
+    if failure.exitcode < 0:
+        text = _enriched(text, failure.error_file)
+    signal = failure.signal_name()
+    fields = {
+        "time": failure.timestamp_isoformat(),
+        "host": getattr(failure, "host", None) or identity.host(),
+        "rank": f"{rank} (local_rank: {failure.local_rank})",
+        "exitcode": f"{failure.exitcode} (pid: {failure.pid}) " + (f" ({signal})" if signal != NOT_AVAILABLE else ""),
+        "error_file": failure.error_file,
+        "traceback": text,
+    }
+    return "\n".join([f"[{index}]:", *(f"  {name:10}: {value}" for name, value in fields.items())])
+
+
+def root_record(error: Any) -> tuple[str | None, int, dict[str, Any]] | None:
+    """Return the root cause's file if it has one, its exit code and its record. None if nothing is worth saying."""
+    error = adopted(error)
+    root, rank = error.root_cause, error._branch()
+    child = as_ours(error.get_first_failure()[1] if rank is None else error.failures[rank])
+    is_the_source = os.path.realpath(child.error_file) == os.path.realpath((root.source or "").removesuffix(":1"))
+    file = child.error_file if root.source and is_the_source else None
+    says_more = root.kind != "exit" or root.chain or root.message or exits.decode(root.exit_code or 0).crashed
+    if not (file or says_more):
+        return None
+    record = copy.deepcopy(child.error_file_data) if file else _record_of(root, child.exitcode)
+    if not isinstance(record.get(snapshot.KEY), dict):
+        record[snapshot.KEY] = {"version": snapshot.VERSION}
+    detail = record[snapshot.KEY]
+    for name in ("rank", "local_rank", "host", "pid", "exit_code", "signal"):
+        if detail.get(name) is None:
+            detail[name] = getattr(root, name)
+    detail["path"] = list(root.path or (error.name,))
+    # Which run it is from decides what it may replace, and that is now this process's.
+    detail.update(run=identity.run_id(os.environ), attempt=identity.place(os.environ).get("attempt"))
+    return file, child.exitcode, record
+
+
+def _record_of(failure: Failure, exit_code: int) -> dict[str, Any]:
+    """Make the error file that a process could not write."""
+
+    def frames(stack: tuple[Frame, ...]) -> list[dict[str, Any]]:
+        return [{name: getattr(frame, name) for name in ("function", "file", "line", "code")} for frame in stack]
+
+    def errors(chain: tuple[Error, ...]) -> list[dict[str, Any]]:
+        return [each._asdict() | {"frames": frames(each.frames), "type": each.type or ""} for each in chain]
+
+    if failure.kind == "exception":
+        chain = errors((Error(failure.exception_type, failure.message, failure.frames),))
+        detail: dict[str, Any] = {"errors": chain}
+    else:
+        chain = errors((Error(failure.summary, "", failure.frames),))
+        detail = {"kind": failure.kind, "message": failure.message, "frames": frames(failure.frames)}
+    detail |= {"context": failure.context or {}}
+    record = snapshot.envelope(failure.summary, snapshot.callstack(chain), failure.time_ns or time.time_ns(), detail)
+    record["message"]["errorCode"] = exit_code
+    return record

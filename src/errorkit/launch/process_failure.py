@@ -14,12 +14,12 @@ from ..capture import store
 from ..capture.journal import SUFFIX
 from ..evidence import Account, Afterwards, Evidence, Instant, Sender, What, Who
 from ..read import errorfile, jsonfile
+from ..read.decode import Source
 from ..read.folders import neighbours
 from ..read.journal import read_journal
+from ..read.logs import Log
 from ..read.logs.accounts import take_fatal_message
-from ..read.logs.decode import Source
-from ..read.logs.reader import Log
-from ..read.logs.work import last_words
+from ..read.logs.line_kinds import last_words
 
 NOT_AVAILABLE = "<N/A>"
 _NO_TRACEBACK = "To enable traceback see: https://pytorch.org/docs/stable/elastic/errors.html"

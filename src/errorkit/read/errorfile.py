@@ -10,7 +10,7 @@ from .. import limits
 from ..evidence import Account, Instant, What, Who
 from ..model import MAIN_THREADS, Chaining, Error, Frame, Kind
 from .jsonfile import integer, text
-from .logs.reader import read_text
+from .logs import read_text
 
 KEY = "errorkit"
 _LAST_SECOND = 32_503_680_000  # Of the year 2999. A larger timestamp is in a finer unit.
@@ -175,20 +175,20 @@ def _foreign_chains(message: Any) -> list[tuple[Error, ...]]:
         stack = "\n".join(line.rstrip("\n") for line in stack if type(line) is str)
     message = limits.cut(text(message) or "", limits.MESSAGE_CHARS)
     typed = _TYPED.match(message)
-    bare = Error(typed[1], message[typed.end() :]) if typed else Error(None, message)
+    frameless = Error(typed[1], message[typed.end() :]) if typed else Error(None, message)
     if type(stack) is not str or "File " not in stack:
-        return [(bare,)]
+        return [(frameless,)]
     if len(stack) > limits.LINE_BYTES:
         stack = stack[: limits.LINE_BYTES // 2] + "\n" + stack[-limits.LINE_BYTES // 2 :]
     # Most are one plain traceback, whose frames are the same on every rank though its message is not.
     head, _, last = stack.rstrip("\n").rpartition("\n")
     name, _, words = last.partition(": ")
-    if typed and words == bare.message and name.endswith(typed[1]) and head.count("Traceback") == 1:
+    if typed and words == frameless.message and name.endswith(typed[1]) and head.count("Traceback") == 1:
         plain = _parse(f"{head}\n{name}: .")
         if plain and plain[0][-1].type == name:
             return [(plain[0][-1]._replace(message=words),)]
     chains = _parse(stack)
     if not chains or chains[0][-1].type is None:  # Frames alone, with no header or no exception line.
         chains = _parse(f"Traceback (most recent call last):\n{stack.rstrip()}\nException")
-        return [(bare._replace(frames=chains[0][-1].frames),)] if chains else [(bare,)]
+        return [(frameless._replace(frames=chains[0][-1].frames),)] if chains else [(frameless,)]
     return chains

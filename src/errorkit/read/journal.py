@@ -1,14 +1,16 @@
-"""Journals: the events and stack dumps that a process wrote as it ran and died."""
+"""Journals and samples: the events, stacks and stack dumps that a process wrote as it ran and died."""
 
 import os
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import groupby, takewhile
+from typing import Any, get_args
 
 from .. import exits, limits
-from ..evidence import Account, What, Who
+from ..evidence import Account, Call, Collective, Loop, LoopKind, Sample, Thread, What, Who
 from ..model import Frame
-from . import c_stack
-from .jsonfile import integer
+from .jsonfile import integer, text
 
 SUFFIX = ".journal"
 
@@ -19,6 +21,13 @@ OURS = re.compile(r"errorkit[/\\]capture[/\\]")
 _ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5})")  # faulthandler writes ASCII.
 
 Event = dict[str, str]
+
+C_STACK_HEADING = "Current thread's C stack trace"
+C_STACK_LINE = r'Binary file "(?P<binary>[^"]*)"(?:, at (?P<symbol>[^\s+]*))?'
+_SYSTEM = re.compile(r"lib(?:c|pthread|ffi|stdc\+\+|gcc_s)[.-]")
+_C_FRAMES = 8
+
+SAMPLE_SUFFIXES = (".stack", ".outside")
 
 
 @dataclass
@@ -73,9 +82,9 @@ def read_journal(path: str) -> Journal:
                 journal.events.append((name, event))
             continue
         line, unfinished = unfinished + line, ""
-        if binary := re.search(c_stack.LINE, line) if journal.fatal else None:
+        if binary := re.search(C_STACK_LINE, line) if journal.fatal else None:
             binaries.append(binary)
-        elif line.endswith("(most recent call first):") and not line.startswith(c_stack.HEADING):
+        elif line.endswith("(most recent call first):") and not line.startswith(C_STACK_HEADING):
             stacks.append(frames := [])
             if journal.fatal and crashed is None and line.startswith(("Current thread 0", "Stack")):
                 crashed = frames
@@ -87,5 +96,75 @@ def read_journal(path: str) -> Journal:
             journal.fatal, journal.fatal_line = fatal[1], number
     # A dump lists the newest thread first, so the main thread comes last.
     stack = crashed if crashed is not None else stacks[-1] if stacks else []
-    journal.stack = tuple(reversed(c_stack.crash_site(binaries) + stack))
+    journal.stack = tuple(reversed(crash_site(binaries) + stack))
     return journal
+
+
+def crash_site(lines: Iterable[re.Match[str]]) -> list[Frame]:
+    """Return the frames between the signal's handler and the interpreter's loop, innermost first.
+
+    Those of the interpreter and the system are how any call is made, or any abort. But libc's may be the one at fault.
+    """
+    calls = takewhile(lambda line: not (line["symbol"] or "").startswith("_PyEval_Eval"), lines)
+    frames = [
+        Frame(line["symbol"] or None, line["binary"])
+        for line in calls
+        if ".so" in (name := os.path.basename(line["binary"])) and not name.startswith("libpython")
+        if not _SYSTEM.match(name) or (line["symbol"] or "").lstrip("_").startswith(("mem", "str", "free", "malloc"))
+    ]
+    return [frame for frame, _ in groupby(frames)][:_C_FRAMES]
+
+
+def read_samples(file: Journal, sources: Mapping[str, Any], loops: Mapping[str, Any]) -> list[Sample]:
+    """`sources` and `loops` are those of the node's record, by "FILE:LINE"."""
+    samples: list[Sample] = []
+    for name, event in file.events:
+        get = event.get
+        if name == "sample" and (time := integer(get("time"))):
+            until, progress, usual = (integer(get(key)) for key in ("expires", "progress", "usual"))
+            samples.append(
+                Sample(time, [], [], get("state"), "counted" in event, "busy" in event, until, progress, usual)
+            )
+        elif name == "stack" and (time := integer(get("time"))):  # Version 0.1.0 wrote only this, of a standstill.
+            still = (integer(get("still_ms")) or 0) * 10**6
+            frames = (each._replace(code=text(sources.get(f"{each.file}:{each.line}"))) for each in file.stack)
+            thread = Thread([Call(each, entered=time, arrived=time) for each in frames], [])
+            samples.append(Sample(time, [thread], [], until=time + 15 * 10**8 + still // 2))
+        elif not samples:
+            continue
+        elif name == "call" and samples[-1].threads and not OURS.search(get("file", "")):
+            place = f"{get('file')}:{get('line')}"
+            frame = Frame(get("function"), get("file"), integer(get("line")) or None, text(sources.get(place)))
+            left = [
+                (integer(line), integer(at))
+                for line, _, at in (each.partition(":") for each in get("left", "").split(",") if each)
+            ]
+            times = (integer(get(key)) for key in ("entered", "arrived", "usual"))
+            call = Call(frame, _loops(loops.get(place)), tuple((line, at) for line, at in left if line and at), *times)
+            samples[-1].threads[-1].calls.append(call)
+        elif name == "native" and samples[-1].threads:
+            samples[-1].threads[-1].native.append(Frame(get("function")))
+        elif name == "thread":
+            times = (integer(get(key)) for key in ("asleep", "usual"))
+            samples[-1].threads.append(
+                Thread([], [], get("name"), "daemon" in event, "busy" in event, get("kernel"), *times)
+            )
+        elif name == "collective":
+            samples[-1].collectives.append(collective(event))
+        elif name == "ended":
+            samples[-1] = samples[-1]._replace(until=integer(get("time")))
+    return [each for each in samples if each.threads]
+
+
+def collective(event: Event) -> Collective:
+    get = event.get
+    return Collective(
+        "open" in event, get("group"), get("name"), get("dtype"), integer(get("number")), integer(get("elements"))
+    )
+
+
+def _loops(rows: object) -> tuple[Loop, ...]:
+    if type(rows) is not list:
+        return ()
+    whole = (row for row in rows if type(row) is list and list(map(type, row)) == [str, int, int])
+    return tuple(Loop(*row) for row in whole if row[0] in get_args(LoopKind))

@@ -11,13 +11,12 @@ from .. import limits
 from ..evidence import Account, Evidence, Instant
 from ..model import Report
 from ..rules import Rule
-from . import errorfile, jsonfile, saved, torchrun
-from .encoding import text_of
+from . import errorfile, jsonfile, torchrun
+from .decode import Source, text_of
 from .folders import Found, is_named_as_a_log, rotations
 from .journal import SUFFIX, read_journal
-from .logs.decode import Source
-from .logs.reader import Log
-from .logs.work import final_trouble
+from .logs import Log
+from .logs.line_kinds import final_trouble
 from .runs import read_runs
 
 _OURS = re.compile(r'^\{\s*"(?:message|schema)"|"extraInfo"')
@@ -48,7 +47,7 @@ def read_found(found: Found, rules: Sequence[Rule], progress: Callable[[int], No
         reader.problems.append("A saved report can only be explained by itself, and was left out.")
     reader.problems += found.unread
     if not parts and reader.unnamed_report and len(found.files) == 1:
-        return saved.read_report(reader.unnamed_report)
+        return jsonfile.read_report(reader.unnamed_report)
     if not parts:
         more = f" {len(reader.problems) - 1:,} more could not be read." if len(reader.problems) > 1 else ""
         if reader.problems:
@@ -160,9 +159,9 @@ class _Reader:
                     raise
 
     def _read_json(self, data: Any, path: str, named: bool) -> bool:
-        if saved.is_report(data):
+        if jsonfile.is_report(data):
             if named:
-                self.reports.append(saved.read_report(data))
+                self.reports.append(jsonfile.read_report(data))
             else:
                 self.unnamed_report = data
             return True

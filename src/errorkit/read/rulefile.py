@@ -7,7 +7,7 @@ from typing import get_args
 
 from ..model import Role
 from ..rules import Rule
-from .encoding import text_of
+from .decode import text_of
 
 _FIELDS = [field.name for field in dataclasses.fields(Rule)]
 

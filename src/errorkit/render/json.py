@@ -44,7 +44,7 @@ def data(report: Report | Triage) -> dict[str, Any]:
     return {"schema": SCHEMA, **_plain(report)}
 
 
-def dumps(report: Report | Triage) -> str:
+def document(report: Report | Triage, verbose: bool = False) -> str:
     return orjson.dumps(data(report), option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE).decode()
 
 

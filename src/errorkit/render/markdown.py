@@ -1,11 +1,11 @@
-"""The report as Markdown, for a ticket or a chat."""
+"""A report or a triage as Markdown, for a ticket or a chat."""
 
 import re
 from collections.abc import Iterable
 
 from ..limits import cut
-from ..model import Group, Report
-from . import stacks, wording
+from ..model import Group, Report, Triage
+from . import triage, wording
 
 _ROWS = 10
 _STACKS = 30
@@ -41,11 +41,15 @@ def brief(report: Report) -> str:
     return code(wording.verdict(report)) + "\n"
 
 
-def document(report: Report) -> str:
+def document(result: Report | Triage, verbose: bool = False) -> str:
+    return _triage(result) if isinstance(result, Triage) else _report(result)
+
+
+def _report(report: Report) -> str:
     root = report.root_cause
     lines = [f"### {prose(wording.title(report))}", ""]
     if root is not None:
-        stack = stacks.traceback(root) if root.frames or len(root.chain) > 1 else []
+        stack = wording.traceback(root) if root.frames or len(root.chain) > 1 else []
         if (extra := len(stack) - _TRACEBACK_LINES) > 0:
             stack[_TRACEBACK_LINES // 2 : -_TRACEBACK_LINES // 2] = [f"  ... {extra:,} lines were cut"]
         lines += [code(root.summary), "", *(_block(stack) if stack else [])]
@@ -54,7 +58,7 @@ def document(report: Report) -> str:
     lines.append("")
     if report.stacks:
         more = [f"... and {len(report.stacks) - _STACKS:,} more"] if report.stacks[_STACKS:] else []
-        lines += ["**Stacks**", "", *_block([*stacks.table(report.stacks[:_STACKS]), *more])]
+        lines += ["**Stacks**", "", *_block([*wording.table(report.stacks[:_STACKS]), *more])]
     if output := wording.output(report):
         lines += ["**Last output**", "", *_block(output)]
 
@@ -65,4 +69,17 @@ def document(report: Report) -> str:
         if rows:
             more = [f"- and {len(rows) - _ROWS:,} more"] if len(rows) > _ROWS else []
             lines += [f"**{heading}**", "", *(f"- {row}" for row in rows[:_ROWS]), *more, ""]
+    return "\n".join(lines)
+
+
+def _triage(result: Triage) -> str:
+    jobs = {job.name: job for job in result.jobs}
+    lines = [f"### {triage.totals(result)}", ""]
+    for cause in result.causes[: triage.CAUSES]:
+        lines += [f"**{wording.plural(cause.count, 'job')}:** {code(triage.summary(cause))}", ""]
+        for label, value in triage.facts(cause, jobs, 10).items():
+            lines.append(f"- **{label}:** {value if label == 'Retry' else code(value)}")
+        lines += [f"- **Try:** {prose(cause.advice)}", ""] if cause.advice else [""]
+    for heading, rows in (triage.sections(result, 10) | {"Left out": triage.left_out(result)}).items():
+        lines += [f"**{heading}**", "", *(f"- {prose(row)}" for row in rows), ""] if rows else []
     return "\n".join(lines)

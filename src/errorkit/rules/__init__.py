@@ -8,11 +8,9 @@ The built-in rules are first tried on a reason that a message gives below its fi
 `signal`, `pid` and `rank` of the child whose death it restates.
 """
 
-from .causes import BY_TYPE, CAUSES
-from .deaths import DEATHS
-from .fallout import FALLOUT
+from .causes import BY_TYPE, CAUSES, DEATHS
+from .fallout import FALLOUT, SEE_ELSEWHERE, STOPS, WRAPPERS
 from .rule import Rule
-from .wrappers import SEE_ELSEWHERE, STOPS, WRAPPERS
 
 __all__ = ["RULES", "Rule"]
 

@@ -10,7 +10,9 @@ import time
 
 from .. import identity, limits
 from .descriptors import ready
-from .witness import SOURCE as WITNESS
+from .folder import NodeFolder, remove_tree
+from .job import python_command, start_helper
+from .signals import WITNESS_SOURCE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +26,10 @@ _FAILED_ROWS = 16
 _SPARE_DESCRIPTORS = 16  # Finding and stopping processes needs some too.
 _PIDFD_GET_INFO, _PIDFD_INFO_EXIT, _EXIT_OFFSET = 0xC040FF0B, 8, 60  # From linux/pidfd.h, Linux 6.15.
 _PR_SET_CHILD_SUBREAPER = 36
+
+_LIFELINE = """trap '' HUP INT QUIT TERM USR1 USR2
+while read -r line; do pids=$line; done
+[ "$pids" = done ] || exec "$@" $pids"""
 
 
 def adopt_orphans() -> None:
@@ -163,7 +169,7 @@ def _is_our_python(process: psutil.Process, folder: str | None) -> bool:
     try:
         if not is_python(process):
             return False
-        return process.environ().get(identity.NODE_FOLDER, folder) == folder and WITNESS not in process.cmdline()
+        return process.environ().get(identity.NODE_FOLDER, folder) == folder and WITNESS_SOURCE not in process.cmdline()
     except psutil.Error:
         return False
 
@@ -176,3 +182,53 @@ def started_ns(process: psutil.Process) -> int:
 
     age = time.clock_gettime(time.CLOCK_BOOTTIME) - (process.create_time() - psutil.boot_time())
     return time.time_ns() - int(max(age, 0) * 1e9)
+
+
+class Lifeline:
+    """If the supervisor is killed, its job is too.
+
+    A shell in a session of its own reads from a pipe, and takes the end of that pipe for the supervisor's death.
+    Linux's parent-death signal would reach only the command, and not the processes that it started.
+    """
+
+    def __init__(self, folder: NodeFolder | None) -> None:
+        node_folder, temporary_root = (folder.path, folder.root if folder.temporary else "") if folder else ("", "")
+        self.process = start_helper(
+            _LIFELINE, *python_command("descendants"), node_folder, temporary_root, detached=True
+        )
+
+    def hold(self, pids: list[int]) -> None:
+        """Name the commands that are still running."""
+        assert self.process.stdin is not None
+        self.process.stdin.write(" ".join(map(str, pids)).encode() + b"\n")
+
+    def release(self) -> None:
+        self.process.communicate(b"done\n")
+
+
+def main() -> None:
+    """Kill the job of a supervisor that has died."""
+    import psutil
+
+    node_folder, temporary_root, *commands = sys.argv[1:]
+    doomed: set[psutil.Process] = set()
+    while True:
+        # The orphans have left the tree, but they still carry the variable. Stopping them keeps them from forking.
+        found = set()
+        for process in psutil.process_iter():
+            try:
+                is_command = str(process.pid) in commands
+                if is_command or (node_folder and process.environ().get(identity.NODE_FOLDER) == node_folder):
+                    found |= {process, *process.children(recursive=True)} - doomed
+            except psutil.Error:
+                pass
+        for process in found or doomed:
+            try:
+                process.suspend() if found else process.kill()
+            except psutil.Error:
+                pass
+        if not found:
+            break
+        doomed |= found
+    if temporary_root and os.path.isdir(temporary_root):
+        remove_tree(temporary_root)

@@ -15,8 +15,8 @@ from .. import api
 from ..launch.child_failed import ChildFailedError
 from ..launch.process_failure import ProcessFailure
 from ..rules import Rule
-from . import call, commands
-from .job import Job, python_command
+from . import call
+from .job import Job, error_file, python_command
 
 
 def run(
@@ -72,7 +72,7 @@ def run(
 
 def _error(name: str, outcome: dict[str, Any], rules: list[Rule]) -> ChildFailedError:
     def failure(rank: int, row: dict[str, Any]) -> ProcessFailure:
-        code, file = row.get("exit_code") or outcome["status"], commands.error_file(outcome["node"], rank)
+        code, file = row.get("exit_code") or outcome["status"], error_file(outcome["node"], rank)
         return ProcessFailure(rank, row["pid"], code, file, stopped="stopped_ns" in row)
 
     ranks = dict(enumerate(outcome["ranks"] or [{"pid": 0}]))

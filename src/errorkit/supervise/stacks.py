@@ -10,7 +10,7 @@ import os
 import time
 
 from ..capture import journal, stacks
-from ..capture.trail import SECOND, Trail, kernel_wait
+from ..capture.stacks import SECOND, Trail, kernel_wait
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ class Onlooker:
         if pythons:
             from concurrent.futures import ThreadPoolExecutor
 
-            from .spy import AT_ONCE
+            from .py_spy import AT_ONCE
 
             with ThreadPoolExecutor(AT_ONCE) as pool:
                 pool.map(lambda each: _describe(each, True), pythons[: 4 * AT_ONCE])
@@ -135,10 +135,10 @@ def _describe(each: _Watched, python: bool) -> None:
     trail.woke = each.since
     try:
         if python:
-            from . import spy
+            from . import py_spy
 
-            for thread in spy.threads(pid, _SPY_SECONDS)[:1]:
-                spy.follow(trail, thread, pid, None, each.since)
+            for thread in py_spy.threads(pid, _SPY_SECONDS)[:1]:
+                py_spy.follow(trail, thread, pid, None, each.since)
     except OSError:  # Then there is no stack.
         pass
     try:

@@ -9,17 +9,15 @@ import time
 
 from .. import identity
 from ..capture.guard import guarded
-from . import commands, memory
-from .descendants import Descendants, adopt_orphans
+from . import memory
+from .descendants import Descendants, Lifeline, adopt_orphans
 from .descriptors import fill_closed_streams, ready
 from .folder import NodeFolder
 from .hang_detector import HangDetector
-from .job import Job
-from .lifeline import Lifeline
+from .job import Job, start
 from .relay import Relay
-from .signals import Signals, parent_is_a_shell, raise_now, stop_meant_by
+from .signals import Signals, Suspension, parent_is_a_shell, raise_now, stop_meant_by
 from .stacks import Onlooker
-from .suspension import Suspension
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -131,8 +129,8 @@ class Supervisor:
         restore = None if sys.platform == "win32" else self._signals.restore
         own_rank = identity.place(os.environ).get("rank")
         try:
-            for rank, env in enumerate(commands.environments(job, self.folder.path if self.folder else None)):
-                self.commands.append(commands.start(job.command, env, self.relay.stdout, self.relay.stderr, restore))
+            for rank, env in enumerate(job.environments(self.folder.path if self.folder else None)):
+                self.commands.append(start(job.command, env, self.relay.stdout, self.relay.stderr, restore))
                 self.descendants.started(self.commands[-1].pid, name, rank if job.nprocs else own_rank)
         except OSError as error:
             self._status = 127 if isinstance(error, FileNotFoundError) else 126

@@ -8,8 +8,7 @@ from itertools import takewhile
 
 from ...evidence import Key, Process
 from ...rules.rule import BUG, CHILD, MISSING
-from ..events import Basis, Event, Link
-from .job import QUOTED_CHARS, Job
+from ..events import QUOTED_CHARS, Basis, Event, Job, Link
 
 _GAVE_UP = re.compile(r"(?i)\bg[ia]v\w+ up|\battempts\b|\bretries\b|\bexit|\bdied\b|\bcrashed\b|return ?code|\brc\b")
 # Words that are too common to make an error a wrapper, unless its process had just seen a child fail.
@@ -38,27 +37,27 @@ def parents(job: Job) -> Iterator[Link]:
 
 
 def _restates(parent: Event, child: Event, step: Process, job: Job) -> Basis | None:
-    meaning, code, waited = parent.meaning, parent.what.exit_code, job.tree.waited(step, parent.account)
+    symptom, code, waited = parent.symptom, parent.what.exit_code, job.tree.waited(step, parent.account)
     companion = job.tree.is_companion(step)
     if waited is False and step.inline and not companion:  # A line of Python, tried and left behind.
         return None
-    if meaning.kind == "exit" and (parent.exit_code_only or not parent.what.chain):
+    if symptom.kind == "exit" and (parent.exit_code_only or not parent.what.chain):
         if code == step.exit_code:
             return "observed" if companion or waited is not False else "guessed"
         # A shell that could not run a command says so, and a program that calls sys.exit chooses its own number.
         own = parent.what.own_words or (child.exit_code_only and parent.what.chain)
-        return None if own and not (companion or _FAILED.search(meaning.headline)) else "guessed"
-    if meaning.role == "wrapper":
+        return None if own and not (companion or _FAILED.search(symptom.headline)) else "guessed"
+    if symptom.role == "wrapper":
         return "stated" if companion or waited is not False else None
-    if meaning.role == "cause" and meaning.category == MISSING:
+    if symptom.role == "cause" and symptom.category == MISSING:
         return None if _is_a_probe(child, step) else "guessed"
-    text, probe = meaning.headline, _is_a_probe(child, step)
-    if len(child.meaning.headline) >= QUOTED_CHARS and child.meaning.headline in meaning.message:
-        return "stated" if meaning.role == "cause" and meaning.kind != "signal" else None
+    text, probe = symptom.headline, _is_a_probe(child, step)
+    if len(child.symptom.headline) >= QUOTED_CHARS and child.symptom.headline in symptom.message:
+        return "stated" if symptom.role == "cause" and symptom.kind != "signal" else None
     names_it = not probe and re.search(rf"\b(?:{re.escape(step.name)}|{step.pid})\b", text)
     says_so = names_it or _GAVE_UP.search(text) or ((waited or companion) and _FAILED.search(text))
-    at_once = waited and not probe and meaning.category is None and parent.what.chain
-    return "guessed" if at_once or (says_so and meaning.category in (None, BUG, CHILD)) else None
+    at_once = waited and not probe and symptom.category is None and parent.what.chain
+    return "guessed" if at_once or (says_so and symptom.category in (None, BUG, CHILD)) else None
 
 
 def _is_a_probe(child: Event, process: Process) -> bool:
@@ -70,11 +69,11 @@ def _survival(later: Event | None, child: Event, step: Process, job: Job) -> Bas
     """Weigh a child's failure against what `later` ended the process above it."""
     went_on = later is not None and job.tree.waited(step, later.account) is False
     if job.tree.is_companion(step):  # It was meant to last, unless its parent joined it and went on.
-        return "guessed" if went_on and step.worker and later and later.meaning.role == "cause" else None
+        return "guessed" if went_on and step.worker and later and later.symptom.role == "cause" else None
     if _is_a_probe(child, step) and (went_on or child.exit_code_only):
         return "observed"
     # A parent that was stopped, or that lost a peer, may have been waiting for this very child.
-    return "guessed" if later is None or later.meaning.role == "cause" or went_on or job.tree.followed(step) else None
+    return "guessed" if later is None or later.symptom.role == "cause" or went_on or job.tree.followed(step) else None
 
 
 def rerun(job: Job) -> Iterator[Link]:
@@ -94,7 +93,7 @@ def later_step(job: Job) -> Iterator[Link]:
     tree = job.tree
     last: dict[Key, tuple[int, Event]] = {}  # For each parent, the last of its steps to go wrong, and when it began.
     for each, process in job.failing:
-        if each.meaning.role != "wrapper" and (process.arguments or not each.exit_code_only):
+        if each.symptom.role != "wrapper" and (process.arguments or not each.exit_code_only):
             for step in takewhile(lambda step: step.exit_code != 0, (process, *tree.ancestors(process))):
                 began = 0 if tree.is_companion(step) else tree.began.get(step.key, 0)
                 if began > last.get(step.parent_key, (0,))[0]:
@@ -102,7 +101,7 @@ def later_step(job: Job) -> Iterator[Link]:
     for each, process in job.failing:
         steps = (last[above.key] for above in tree.ancestors(process) if above.key in last and not process.worker)
         later = next((event for began, event in steps if began > (process.ended_ns or math.inf)), None)
-        if later and later.meaning.category == MISSING and not _is_a_probe(each, process):
+        if later and later.symptom.category == MISSING and not _is_a_probe(each, process):
             yield Link(later, "reacts_to", "guessed", "A later step missed what it should have written.", [each])
         elif later:
             yield Link(each, "survived", "guessed", "An earlier step had failed too, and the job went on.")

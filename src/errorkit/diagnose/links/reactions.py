@@ -5,9 +5,8 @@ from collections.abc import Iterator
 
 from ...evidence import PROMPTLY_NS
 from ...rules.rule import BUG, CHILD, COLLECTIVE, MISMATCH, MISSING, PEER
-from ..events import Event, Link, Relation, earliest
+from ..events import QUOTED_CHARS, Event, Job, Link, Relation, earliest, few
 from ..join import deaths_and_reasons
-from .job import QUOTED_CHARS, Job, few
 
 _RELATIONS: dict[str, Relation] = {"wrapper": "restates", "stopped": "stopped_by", "handled": "survived"}
 _A_REACTION = "Each error is a reaction to another process."
@@ -21,18 +20,18 @@ def by_rule(job: Job) -> Iterator[Link]:
     if lone and (others := job.failures + job.stops):
         yield Link(lone, "reacts_to", "stated", _A_REACTION, others)
     for each in job.wrappers + job.stopped + job.handled:
-        if each.meaning.rule and each.meaning.rule.role in _RELATIONS:
-            yield Link(each, _RELATIONS[each.meaning.rule.role], "stated", _ONLY_A_STATUS)
+        if each.symptom.rule and each.symptom.rule.role in _RELATIONS:
+            yield Link(each, _RELATIONS[each.symptom.rule.role], "stated", _ONLY_A_STATUS)
 
 
 def same_death(job: Job) -> Iterator[Link]:
     """One account says why a process died, and those of its shell and its launcher only that it did."""
-    watchdogs = [each for each in job.fallout if "NCCL" in each.meaning.headline]  # They abort after a timeout.
+    watchdogs = [each for each in job.fallout if "NCCL" in each.symptom.headline]  # They abort after a timeout.
     for deaths, reasons in deaths_and_reasons(job.causes + job.fallout):
         unnamed = [each for each in reasons if not each.identifies_process]
         certain = [each for each in deaths if each.what.signal]
         for each in deaths:
-            signal = each.meaning.signal
+            signal = each.symptom.signal
             others = unnamed if signal or (each.what.exit_code in (1, None) and not each.what.chain) else []
             if signal and each.who.rank is None:
                 others = reasons or (watchdogs if signal == "SIGABRT" else []) or ([] if each.what.signal else certain)
@@ -45,12 +44,12 @@ def quotes_another(job: Job) -> Iterator[Link]:
     kinds, sizes = few([each for each in job.errors if each.what.chain]), Counter(each.alike for each in job.errors)
     originals = defaultdict(list)
     for short, long in ((one, other) for one in kinds for other in kinds if one.alike != other.alike):
-        (name, text), (long_name, long_text) = short.meaning.words, long.meaning.words
+        (name, text), (long_name, long_text) = short.symptom.words, long.symptom.words
         if name == long_name and long_text.startswith(text):
             copy, original = (long, short) if sizes[long.alike] < sizes[short.alike] else (short, long)
             if not copy.identifies_process or long_text[len(text) - 1 : len(text) + 1].isalnum():  # Within a word.
                 originals[copy.alike].append(original)
-        elif (text if len(text) >= QUOTED_CHARS else f"{name}: {text}") in long.meaning.message:
+        elif (text if len(text) >= QUOTED_CHARS else f"{name}: {text}") in long.symptom.message:
             originals[long.alike] += [short] * (long_text != text or long.follows(short))
     for each in job.errors if originals else ():
         if others := originals.get(each.alike):
@@ -59,9 +58,9 @@ def quotes_another(job: Job) -> Iterator[Link]:
 
 def about_a_child(job: Job) -> Iterator[Link]:
     """An error that says why a child failed stands, unless an error of the child's is in view."""
-    below = [each for each in job.errors if each.meaning.category != CHILD and not each.only_killed]
+    below = [each for each in job.errors if each.symptom.category != CHILD and not each.only_killed]
     for each in job.errors:
-        if below and each.meaning.category == CHILD:
+        if below and each.symptom.category == CHILD:
             yield Link(each, "restates", "guessed", "An error about a child was taken to restate it.", below)
 
 
@@ -69,16 +68,16 @@ def mismatched(job: Job) -> Iterator[Link]:
     """An abort over a message's size comes of the rank that the flight recorder shows to be out of step."""
     odd = [each for each in job.errors if each.account.inferred]
     for each in job.errors if odd else ():
-        if each.meaning.category == MISMATCH:
+        if each.symptom.category == MISMATCH:
             yield Link(each, "reacts_to", "stated", _A_REACTION, odd)
 
 
 def already_failing(job: Job) -> Iterator[Link]:
     """What a process raises once it is dying, or has lost its peers, comes of that."""
     ranks, processes = {each.who.rank for each in job.errors}, defaultdict(list)
-    lost = [each for each in job.fallout if each.who.rank in ranks and each.meaning.category in (PEER, COLLECTIVE)]
+    lost = [each for each in job.fallout if each.who.rank in ranks and each.symptom.category in (PEER, COLLECTIVE)]
     for each in job.errors + lost:
-        if each.identifies_process and (each.account.ended or each.meaning.role == "fallout"):
+        if each.identifies_process and (each.account.ended or each.symptom.role == "fallout"):
             pid = each.who.pid if each.who.rank is None or each.account.recorded else None
             processes[each.who.rank, pid, each.who.thread].append(each)
     for events in processes.values():
@@ -92,7 +91,7 @@ def crowd_after_a_death(job: Job) -> Iterator[Link]:
     """When one rank dies and the others then all say the same, they are reacting, though no rule knows the words."""
     crowds = defaultdict(list)
     for each in job.errors:
-        if each.meaning.kind == "exception" and each.meaning.category in (None, BUG, MISSING):
+        if each.symptom.kind == "exception" and each.symptom.category in (None, BUG, MISSING):
             crowds[each.alike].append(each)
     crowd = max(crowds.values(), key=lambda crowd: (len(crowd), str(crowd[0].alike)), default=[])
     ranks, start = {None, *(each.who.any_rank for each in crowd)}, earliest(crowd)
@@ -109,7 +108,7 @@ def _sets_off(death: Event, start: list[Event]) -> bool:
     slack = PROMPTLY_NS if death.account.witness == "supervisor" else 0
     if death.account.inferred or (delays and min(delays) > -slack):
         return True
-    unordered = not (delays and death.account.recorded) and start[0].meaning.rule is None
+    unordered = not (delays and death.account.recorded) and start[0].symptom.rule is None
     return unordered and not death.what.chain and death.what.exit_code not in (0, 1)
 
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..events import Event, Link, earliest, first
-from .job import Job, few
+from ..events import Event, Job, Link, earliest, few, first
 
 _LEAD_NS = 2 * 10**7  # The job may have had a signal, and reacted to it, this long before its supervisor did.
 _WARNINGS = ("SIGUSR1", "SIGUSR2", "SIGXCPU")
@@ -27,7 +26,7 @@ def told_to_stop(job: Job) -> Iterator[Link]:
     for each, process in job.failing:
         signalled = (above.stopped_ns for above in (process, *job.tree.ancestors(process)) if above.stopped_ns)
         # It may have been failing already: a core takes time to write, and `finally` time to run.
-        if (when := each.account.when) and when.tick > next(signalled, when.tick) and each.meaning.role == "cause":
+        if (when := each.account.when) and when.tick > next(signalled, when.tick) and each.symptom.role == "cause":
             yield Link(each, "stopped_by", "guessed", "Another process failed after it was told to stop.")
 
 
@@ -46,11 +45,11 @@ def part_of_a_stop(job: Job) -> Iterator[Link]:
     """A scheduler's warning signal is logged ahead of its stop, and so is an error within a handler of Ctrl-C."""
     known = [each for each in job.stops if each.has_known_reason]
     raised = [each for each in job.stops if each.what.chain and each.what.chain[-1].explicit]
-    handlers = {frame[:2] for each in raised for frame in each.meaning.frames[-1:]}
+    handlers = {frame[:2] for each in raised for frame in each.symptom.frames[-1:]}
     for each in job.causes if known or handlers else ():
-        if known and each.meaning.signal in _WARNINGS:
+        if known and each.symptom.signal in _WARNINGS:
             yield Link(each, "stopped_by", "stated", _TOLD, known)
-        elif each.account.ended is None and any(frame[:2] in handlers for frame in each.meaning.frames[1:]):
+        elif each.account.ended is None and any(frame[:2] in handlers for frame in each.symptom.frames[1:]):
             yield Link(each, "stopped_by", "stated", _TOLD, raised)
 
 
@@ -81,7 +80,7 @@ def stop_after_a_failure(job: Job) -> Iterator[Link]:
 
 def one_stop(job: Job) -> Iterator[Link]:
     """One stop is reported at every level of a job. The account that says most about why stands for them all."""
-    stops = {each: (*each.why_stopped, each.meaning.kind == "cancelled", each.account.recorded) for each in job.stops}
+    stops = {each: (*each.why_stopped, each.symptom.kind == "cancelled", each.account.recorded) for each in job.stops}
     most = max(stops.values(), default=None)
     telling: list[Event] = [first([each for each in stops if stops[each] == most])] if stops else []
     for each in stops.keys() - telling:

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from ...evidence import AT_WORK, PROMPTLY_NS, Afterwards
 from ...rules.rule import MISSING, PREEMPTED
-from ..events import Basis, Event, Link, earliest
-from .job import Job, few
+from ..events import Basis, Event, Job, Link, earliest, few
 
 _LONG_AFTER = 20  # Lines of progress.
 _ROUTINE = 5
@@ -21,7 +20,7 @@ def job_succeeded(job: Job) -> Iterator[Link]:
     statuses = job.evidence.statuses
     if statuses and not any(statuses) and not any(each.what.kind in ("hang", "node") for each in job.events):
         for each in job.events:
-            requeued = each.meaning.category == PREEMPTED and job.evidence.earlier
+            requeued = each.symptom.category == PREEMPTED and job.evidence.earlier
             if each.account.witness != "log" or each.account.ended != "job" or requeued:
                 yield Link(each, "survived", "observed", "No supervised command has failed.")
 
@@ -76,20 +75,20 @@ def ran_again(job: Job) -> Iterator[Link]:
     if len(job.errors) < len(job.events) - len(job.caught) or any(each.identifies_process for each in job.errors):
         return
     deaths = [each for each in job.errors if each.account.witness == "log" and each.account.ended == "process"]
-    for last in earliest((each for each in deaths if each.meaning.frames), -1)[:_ROUTINE]:
+    for last in earliest((each for each in deaths if each.symptom.frames), -1)[:_ROUTINE]:
         for each in deaths:
-            same_script = each.meaning.frames and each.meaning.frames[0].file == last.meaning.frames[0].file
+            same_script = each.symptom.frames and each.symptom.frames[0].file == last.symptom.frames[0].file
             apart = (each.account.afterwards or _NOTHING).own.anything and last.follows(each)
-            if same_script and apart and each.alike != last.alike and last.meaning.category != MISSING:
+            if same_script and apart and each.alike != last.alike and last.symptom.category != MISSING:
                 yield Link(each, "survived", "guessed", "The script seemed to be run again after an error.", [last])
 
 
 def routine_error(job: Job) -> Iterator[Link]:
     """An error that was caught and survived many times has not ended the job just because the log ends after it."""
     caught = [each for each in job.causes + job.fallout if each.account.ended is None]
-    survivals = Counter(each.meaning.type for each in caught if _survival(each, each.account.afterwards or _NOTHING))
+    survivals = Counter(each.symptom.type for each in caught if _survival(each, each.account.afterwards or _NOTHING))
     for each in caught:
-        if survivals[each.meaning.type] >= _ROUTINE:
+        if survivals[each.symptom.type] >= _ROUTINE:
             yield Link(each, "survived", "guessed", "The job had survived the same error many times.")
 
 
@@ -103,7 +102,7 @@ def only_in_passing(job: Job) -> Iterator[Link]:
 
 def side_thread(job: Job) -> Iterator[Link]:
     """A thread's death was survived if its process later died of something that has a reason of its own."""
-    known = {each for each in job.errors if job.failing and (each.meaning.rule or not each.what.chain)}
+    known = {each for each in job.errors if job.failing and (each.symptom.rule or not each.what.chain)}
     deaths = {process.key: each for each, process in job.failing if each in known and each.account.ended != "thread"}
     for each, process in job.failing:
         death = deaths.get(process.key)

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from ... import limits
 from ...model import ZEROS, Frame
-from .prefixes import VARYING, Line
+from .lines import VARYING, Line
 
 _VARYING = re.compile(VARYING.pattern.encode())
 _LONGEST_LINE = 2000

@@ -20,8 +20,8 @@ from functools import cached_property, partial
 from ... import exits, limits
 from ...evidence import Extent, Sender, Witness
 from ...model import TITLES, Frame, Kind
-from .. import c_stack
-from .sighting import Draft, Sighting
+from .. import journal
+from .failures import LoggedFailure, PartialError
 
 _FAULTS = (4, 6, 7, 8, 9, 11, 15)
 _RANK_IN_MESSAGE = re.compile(r"\bRank (\d{1,9})\]")
@@ -67,28 +67,28 @@ Notice = partial(Format, kind="exit", ended="job", about_others=True)
 class Block:
     """One message in a format, while its lines arrive."""
 
-    def __init__(self, format: Format, match: re.Match[str], sighting: Sighting) -> None:
-        self.format, self.sighting = format, sighting
+    def __init__(self, format: Format, match: re.Match[str], failure: LoggedFailure) -> None:
+        self.format, self.failure = format, failure
         self.patience = format.patience if format.more else 0
         self._own_frames, self._awaits_line = True, False
         self._filled: set[str] = set()
         self._binaries: list[re.Match[str]] = []
         found = match.groupdict()
         signal = exits.signal_name(found.get("signal") or "")
-        sighting.errors = [Draft(format.type, format.message.format_map(found | {"signal": signal}))]
+        failure.errors = [PartialError(format.type, format.message.format_map(found | {"signal": signal}))]
         for name in ("kind", "witness", "ended", "sender", "signal", "innermost_first", "reported_at_exit"):
-            setattr(sighting, name, getattr(format, name))
-        if format.ended and sighting.logged:  # No logger prints these, so the line before is about something else.
-            sighting.logged = sighting.retry = False
+            setattr(failure, name, getattr(format, name))
+        if format.ended and failure.logged:  # No logger prints these, so the line before is about something else.
+            failure.logged = failure.retry = False
         if format.about_others:
-            sighting.origin = sighting.origin._replace(rank=None, pid=None, local_rank=None)
+            failure.origin = failure.origin._replace(rank=None, pid=None, local_rank=None)
         self._fill(match)
 
     def read(self, text: str) -> bool:
         """Take `text` if it adds something."""
         if self._awaits_line:
             self._awaits_line = False
-            return self.sighting.errors[-1].extend(f"\n{text}")
+            return self.failure.errors[-1].extend(f"\n{text}")
         for pattern in self.format.more_patterns if self.patience > 0 else ():
             if (match := pattern.search(text)) and self._fill(match):
                 self.patience = self.format.patience
@@ -98,69 +98,69 @@ class Block:
 
     def _fill(self, match: re.Match[str]) -> bool:
         found = {name: value for name, value in match.groupdict().items() if value is not None and name[0] != "_"}
-        sighting = self.sighting
+        failure = self.failure
         if "binary" in match.re.groupindex:
             return self._add_binary(match)
         if "caused" in found:
-            if len(sighting.errors) < limits.CHAIN:
-                sighting.errors[-1].link = "cause"
-                sighting.errors.append(Draft(found["caused"], found.get("message", "")))
+            if len(failure.errors) < limits.CHAIN:
+                failure.errors[-1].link = "cause"
+                failure.errors.append(PartialError(found["caused"], found.get("message", "")))
             return True
         if "own" in found or "other" in found:
-            self._own_frames = "own" in found and not sighting.errors[-1].frames
+            self._own_frames = "own" in found and not failure.errors[-1].frames
             return True
         if "rest" in found:
-            draft = sighting.errors[-1]
-            return self._own_frames and not draft.frames and draft.extend(f" {found['rest']}")
+            error = failure.errors[-1]
+            return self._own_frames and not error.frames and error.extend(f" {found['rest']}")
         below = found.pop("below", "")
         is_frame = "function" in found or "file" in found
         if is_frame and self._own_frames:
-            self._add_frame(sighting.errors[-1], found)
+            self._add_frame(failure.errors[-1], found)
         new = found.keys() - self._filled - {"function", "file", "line", "source"}
         self._filled |= new
         for name in sorted(new):
             self._set(name, found[name])
         if below:
-            self._awaits_line = sighting.errors[-1].extend(f"\n{below}") and below.endswith(":")
+            self._awaits_line = failure.errors[-1].extend(f"\n{below}") and below.endswith(":")
         return is_frame or bool(new or below)
 
     def _add_binary(self, match: re.Match[str]) -> bool:
-        draft, shown = self.sighting.errors[-1], len(c_stack.crash_site(self._binaries))
+        error, shown = self.failure.errors[-1], len(journal.crash_site(self._binaries))
         if match["binary"] and len(self._binaries) < limits.FRAMES:
             self._binaries.append(match)
-            draft.frames = [*c_stack.crash_site(self._binaries), *draft.frames[shown:]]
+            error.frames = [*journal.crash_site(self._binaries), *error.frames[shown:]]
         return True
 
     @staticmethod
-    def _add_frame(draft: Draft, found: dict[str, str]) -> None:
+    def _add_frame(error: PartialError, found: dict[str, str]) -> None:
         function = found["function"][: limits.VALUE_CHARS] if "function" in found else None
-        if function is None and isinstance(draft.frames, list) and draft.frames and draft.frames[-1].file is None:
-            function = draft.frames.pop().function
+        if function is None and isinstance(error.frames, list) and error.frames and error.frames[-1].file is None:
+            function = error.frames.pop().function
         line = int(found["line"][:9]) if "line" in found else None
         if not found.get("file", "").startswith("<errorkit/"):  # A stand-in of the hook's.
-            draft.add_frame(Frame(function, found.get("file"), line, found.get("source")))
+            error.add_frame(Frame(function, found.get("file"), line, found.get("source")))
 
     def _set(self, name: str, value: str) -> None:
-        sighting, draft = self.sighting, self.sighting.errors[0]
+        failure, error = self.failure, self.failure.errors[0]
         if name == "type":
-            draft.type = value
+            error.type = value
         elif name == "message":
-            draft.message = value
-            if sighting.origin.rank is None and (rank := _RANK_IN_MESSAGE.search(value)):
+            error.message = value
+            if failure.origin.rank is None and (rank := _RANK_IN_MESSAGE.search(value)):
                 self._set("rank", rank[1])
         elif name == "summary":
             self._restate(value)
         elif name in ("rank", "local_rank", "pid"):
             if name != "pid" or int(value[:9]):  # Open MPI says 0 for a process on another node.
-                sighting.origin = sighting.origin._replace(**{name: int(value[:9])})  # type: ignore[arg-type]
+                failure.origin = failure.origin._replace(**{name: int(value[:9])})  # type: ignore[arg-type]
         elif name == "host":
-            sighting.origin = sighting.origin._replace(host=value)
+            failure.origin = failure.origin._replace(host=value)
         elif name in ("unsure", "ignored"):
-            setattr(sighting, name, True)
+            setattr(failure, name, True)
         elif name == "tasks":
-            sighting.more_tasks = value
+            failure.more_tasks = value
         elif name in ("thread", "time"):
-            setattr(sighting, name, value)
+            setattr(failure, name, value)
         elif name == "status":
             status = int(value[:10])
             if status & 0x7F in _FAULTS:
@@ -168,25 +168,25 @@ class Block:
             else:
                 self._set("code", str(status >> 8 or status))
         elif name == "code":
-            sighting.exit_code = int(value[:11])
-            if -65 < sighting.exit_code < 0:
+            failure.exit_code = int(value[:11])
+            if -65 < failure.exit_code < 0:
                 self._set("signal", value[1:])
         elif name == "signal":
-            sighting.signal = exits.signal_name(value) or sighting.signal
-            if sighting.kind == "exit" and sighting.signal:
-                sighting.kind = "signal"
+            failure.signal = exits.signal_name(value) or failure.signal
+            if failure.kind == "exit" and failure.signal:
+                failure.kind = "signal"
 
     def _restate(self, summary: str) -> None:
         """Take a summary of errorkit's apart again."""
         summary, _, older = summary.partition(" (caused by ")
         parts = _SUMMARY.match(summary)
-        self.sighting.errors[0].message = summary[parts.end() :] if parts else summary
+        self.failure.errors[0].message = summary[parts.end() :] if parts else summary
         if parts:
-            self.sighting.kind = _KINDS.get(parts["title"], "exception")
+            self.failure.kind = _KINDS.get(parts["title"], "exception")
             for name in ("type", "signal", "code"):
                 if parts[name]:
                     self._set(name, parts[name])
-        if older and self.sighting.kind == "exception":
+        if older and self.failure.kind == "exception":
             type, _, message = older.removesuffix(")").partition(": ")
-            self.sighting.errors[0].link = "cause"
-            self.sighting.errors.insert(0, Draft(type, message))
+            self.failure.errors[0].link = "cause"
+            self.failure.errors.insert(0, PartialError(type, message))

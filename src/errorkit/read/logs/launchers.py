@@ -1,5 +1,6 @@
-"""What the launchers of PyTorch and MPI say about the processes that they started."""
+"""What launchers, schedulers, workflow engines and build tools say about the processes that they started."""
 
+from ...exits import DESCRIPTION_PATTERN as SIGNAL
 from .formats import Format, Notice
 
 TORCHRUN_ENTRY = Notice(
@@ -150,4 +151,168 @@ _MPI = (
     ),
 )
 
-FORMATS = (*_PYTORCH, *_MPI)
+
+_SLURM_STOP = r"\*\*\* (?:JOB|STEP) \S+ ON \S+ CANCELLED AT (?P<time>\S+)"
+_LSF_TIME = "RUNLIMIT|CPULIMIT|DEADLINE|WINDOW"
+_LSF_AGAIN = "PREEMPT|REQUEUE_OWNER|REQUEUE_ADMIN|RC_RECLAIM|MC_RECALL"
+
+_SCHEDULERS = (
+    Notice(
+        markers=(": Out Of Memory",),
+        first=r"error: (?P<host>[^\s:]+): tasks? (?P<tasks>[\d,-]+): Out Of Memory",
+        kind="oom",
+        message="killed by Slurm's memory limit",
+        reported_at_exit=True,
+        example="srun: error: gpu-04: task 0: Out Of Memory",
+    ),
+    Notice(
+        markers=("srun: error",),
+        first=r"error: (?P<host>[^\s:]+): tasks? (?P<tasks>[\d,-]+): "
+        rf"(?:Exited with exit code (?P<code>\d+)|(?P<signal>{SIGNAL}))",
+        example="srun: error: n7: tasks 8-12,14: Aborted (core dumped)",
+    ),
+    Notice(
+        markers=("oom-kill event", "oom_kill event", "memory limit", "TERM_MEMLIMIT", "TERM_SWAP", "PBS: job killed"),
+        first=r"Detected \d+ oom.kill event|(?:Job \d+|Step \S+) exceeded (?:virtual )?memory limit|Exceeded job memory limit"
+        r"|TERM_(?:MEMLIMIT|SWAP):|PBS: job killed: (?:p?v?mem|swap)",
+        kind="oom",
+        message="killed at the job's memory limit",
+        reported_at_exit=True,
+        example="slurmstepd: error: Detected 1 oom_kill event in StepId=12.0. Some of the step tasks have been OOM Killed.",
+    ),
+    Notice(
+        markers=(
+            "DUE TO TIME LIMIT",
+            *(f"TERM_{reason}" for reason in _LSF_TIME.split("|")),
+            "PBS: job killed",
+            "DeadlineExceeded",
+            "maximum execution time",
+            "timeout: sending signal",
+            "took longer than",
+        ),
+        first=rf"{_SLURM_STOP} DUE TO TIME LIMIT|TERM_(?:{_LSF_TIME}):|PBS: job killed: (?:walltime|p?cput)|^(?:Reason:|Warning) +DeadlineExceeded"
+        r"|has exceeded the maximum execution time|Job failed: execution took longer than|^timeout: sending signal",
+        kind="timeout",
+        message="the job ran out of time",
+        example="slurmstepd: error: *** JOB 12 ON n1 CANCELLED AT 2026-01-01T10:00:00 DUE TO TIME LIMIT ***",
+    ),
+    Notice(
+        markers=("DUE TO PREEMPTION", "DUE TO JOB REQUEUE", *(f"TERM_{reason}" for reason in _LSF_AGAIN.split("|"))),
+        first=rf"{_SLURM_STOP} DUE TO (?:PREEMPTION|JOB REQUEUE)|TERM_(?:{_LSF_AGAIN}):",
+        kind="cancelled",
+        message="preempted or requeued by the scheduler (preemption)",
+        example="slurmstepd: error: *** JOB 12 ON n1 CANCELLED AT 2026-01-01T10:00:00 DUE TO PREEMPTION ***",
+    ),
+    Notice(
+        markers=("Node failure on", "DUE TO NODE FAILURE"),  # The host in the second is the one that speaks.
+        first=rf"Node failure on (?P<host>\S+)|{_SLURM_STOP} DUE TO NODE FAILURE",
+        kind="node",
+        message="Slurm reports a node failure",
+        reported_at_exit=True,
+        example="srun: error: Node failure on gpu-17",
+    ),
+    Notice(
+        markers=("DUE TO TASK FAILURE", "Terminating StepId", "Terminating job step"),
+        first=r"DUE TO TASK FAILURE|srun: Terminating (?:StepId|job step)",
+        kind="cancelled",
+        sender="launcher",
+        message="Slurm ended the step after a task failed",
+        example="srun: Terminating StepId=12.0",
+    ),
+    Notice(
+        markers=("CANCELLED AT", "KILLED AT", "operation was canceled"),
+        first=rf"{_SLURM_STOP}|^(?:Error: )?The operation was canceled"
+        r"|\*\*\* (?:JOB|STEP) \S+ KILLED AT \S+ WITH SIGNAL (?P<signal>\d+)",
+        kind="cancelled",
+        message="the scheduler cancelled the job",
+        example="slurmstepd: error: *** STEP 12.0 ON n1 CANCELLED AT 2026-01-01T10:00:00 ***",
+    ),
+    Notice(
+        markers=("TERM_", "PBS: job killed"),  # Every other reason that LSF and PBS give.
+        first=r"(?P<message>^TERM_[A-Z_]+: .*\b[Jj]ob\b.*|PBS: job killed: .*)",
+        kind="cancelled",
+        example="TERM_ADMIN: job killed by root or an administrator.",
+    ),
+    Format(
+        markers=(
+            "Task launch for",
+            "Unable to create step",
+            "Unable to create job step",
+            "error: Unable to ",
+            "execve()",
+        ),
+        first=r"error: (?P<message>Task launch for .{0,80} failed on node (?P<host>[^\s:]+).*|execve\(\): .*"
+        r"|Unable to (?:create (?:job )?step|allocate resources|confirm allocation).*)",
+        example="srun: error: Unable to create step for job 8: Requested node configuration is not available",
+    ),
+    Notice(
+        markers=("OOMKilled",),
+        first=r"(?i:reason)\"?: +\"?OOMKilled|\d+/\d+ +OOMKilled|\"OOMKilled\": true",
+        kind="oom",
+        message="the container was killed at its memory limit (OOMKilled)",
+        reported_at_exit=True,
+        example="      Reason:       OOMKilled",
+    ),
+    Notice(
+        markers=("Evicted",),
+        first=r"Reason: +Evicted|\d+/\d+ +Evicted|Warning +Evicted",
+        more=(r"Message: +(?P<rest>.*)",),
+        kind="cancelled",
+        message="Kubernetes evicted the pod.",
+        example="Reason:  Evicted\nMessage: The node was low on resource: memory.",
+    ),
+)
+
+_WORKFLOWS = (
+    Notice(
+        markers=("HYDRA_FULL_ERROR",),  # Hydra catches the error, prints it and exits.
+        first=r"Set the environment variable HYDRA_FULL_ERROR",
+        example="Set the environment variable HYDRA_FULL_ERROR=1 for a complete stack trace.",
+    ),
+    Notice(
+        markers=("a job execution failed",),  # Snakemake
+        first=r"^Exiting because a job execution failed",
+        example="Exiting because a job execution failed. Look above for error message",
+    ),
+    Notice(
+        markers=("with an error exit status",),  # Nextflow. With "NOTE:" before it, the task is retried or ignored.
+        first=r"^Process `.{1,300}` terminated with an error exit status \((?P<code>\d+)\)",
+        quotes_output=True,
+        example="  Process `ALIGN (1)` terminated with an error exit status (2)",
+    ),
+    Notice(
+        markers=("Missing output file", "Process exceeded running time"),
+        first=r"^(?P<message>Missing output file\(s\) `.+ expected by process .+|Process exceeded running time .+)",
+        kind="exception",
+        quotes_output=True,
+        example="  Missing output file(s) `*.bam` expected by process `ALIGN (1)`",
+    ),
+    Notice(
+        markers=("Pipeline completed with errors",),
+        first=r"Pipeline completed with errors",
+        example="-[nf-core/rnaseq] Pipeline completed with errors-",
+    ),
+    Notice(
+        markers=(": *** ",),
+        first=rf"make(?:\[\d+\])?: \*\*\* (?:\[.*\] (?:Error (?P<code>\d+)|(?P<signal>{SIGNAL}))|(?!Waiting|Deleting)(?P<message>.+))",
+        example="make[1]: *** [Makefile:2: all] Error 3",
+    ),
+    Notice(
+        markers=(
+            "exit code",
+            "Exit Code:",
+            "Job failed",
+            "non-zero code",
+            "build stopped",
+            "Finished: FAILURE",
+            "exited with code",
+        ),
+        first=r"(?:Process completed with exit code|script returned exit code|Job failed: (?:command terminated with )?exit (?:code|status)"
+        r"|^Exit Code: *|^(?:command terminated|Exited|Process finished) with exit code|ssh exited with exit code|^\S+ exited with code"
+        r"|did not complete successfully: exit code:|returned a non-zero code:) (?P<code>-?[1-9]\d*)"
+        r"|^ninja: build stopped|^Finished: FAILURE|^Job failed \(system failure\): (?P<message>.*)",
+        example="##[error]Process completed with exit code 1.",
+    ),
+)
+
+FORMATS = (*_PYTORCH, *_MPI, *_SCHEDULERS, *_WORKFLOWS)

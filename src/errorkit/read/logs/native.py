@@ -4,7 +4,7 @@ from functools import partial
 
 from ...exits import DESCRIPTION_PATTERN as SIGNAL
 from ...rules.causes import HARDWARE_XIDS
-from .. import c_stack
+from .. import journal
 from .formats import Format
 
 _BACKTRACE = (
@@ -55,7 +55,7 @@ FORMATS = (
         markers=("Fatal Python error", "Windows fatal exception"),
         first=rf"(?:Fatal Python error|Windows fatal exception): (?:(?P<signal>{SIGNAL})|(?P<message>.+))",
         more=(
-            f"^{c_stack.HEADING}|^{c_stack.LINE}",
+            f"^{journal.C_STACK_HEADING}|^{journal.C_STACK_LINE}",
             r"^(?:(?P<own>Current thread|Stack)|(?P<other>Thread))\b.*\(most recent call first\)",
             r"^File \"(?P<file>[^\"]*)\", line (?P<line>\d+) in (?P<function>\S+)",
         ),

@@ -1,4 +1,4 @@
-"""Python's tracebacks, as the interpreter, rich and IPython print them."""
+"""Python's tracebacks, as the interpreter, rich, IPython and pytest print them."""
 
 import functools
 import re
@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from ... import limits
 from ...model import Chaining, Frame
-from .prefixes import Line, Origin
-from .sighting import Draft, Sighting
+from .failures import LoggedFailure, PartialError
+from .lines import Line, Origin
 
 MARKERS = ("most recent call", 'File "', "File “", "File &quot;", 'File \\"')
 
@@ -49,6 +49,13 @@ _SPAWNED = re.compile(r"-- Process (\d{1,9}) terminated with the following error
 _TOP_LEVEL = (None, "<module>", "_run_module_as_main", "_bootstrap")
 _PATIENCE = 50  # Lines of other output that may fall within a traceback.
 
+PYTEST_MARKERS = ("= FAILURES =", "= ERRORS =", "E   ", "___ ")
+
+_TEST_TITLE = re.compile(r"_{3,} \S.* _{3,}$")
+_DEFINITION = re.compile(r"(?:async )?def (\w+)\(")
+_PLACE = re.compile(r"(?P<file>[^\s:]+\.py):(?P<line>\d{1,9}):(?: in (?P<function>\S+)| \w*|)$")
+_RAISED = re.compile(rf"E +(?:(?P<type>{NAME})(?:: |$))?(?P<message>.*)")
+
 
 @functools.lru_cache(maxsize=4096)
 def _frame(file: str, line: str | int | None, function: str | None, code: str | None = None) -> Frame:
@@ -63,10 +70,10 @@ class Tracebacks:
     that overlap share all their frames, and each still ends in its own exception.
     """
 
-    def __init__(self, sight: Callable[[], Sighting], found: Callable[[Sighting], None]) -> None:
-        """`sight` makes a sighting at the line being read, and `found` gets those that turn out to be failures."""
-        self._sight, self._found = sight, found
-        self.last: Sighting | None = None
+    def __init__(self, begin_failure: Callable[[], LoggedFailure], found: Callable[[LoggedFailure], None]) -> None:
+        """`begin_failure` makes a failure at the line being read, and `found` gets those that turn out to be real."""
+        self._begin_failure, self._found = begin_failure, found
+        self.last: LoggedFailure | None = None
         self.subject: Origin | None = None  # Whose traceback the writer of this stream is about to show.
         self._outer = 0  # How many of the last chain's errors quote the rest.
         self._in_message = False
@@ -75,9 +82,9 @@ class Tracebacks:
         self.reset()
 
     def reset(self) -> None:
-        self._draft = Draft()
+        self._error = PartialError()
         self._open = self._strays = self._indent = 0
-        self._start: Sighting | None = None
+        self._start: LoggedFailure | None = None
         self._awaits_code = self._ended = self._quoting = False
         self._style = self._carry = ""
 
@@ -87,14 +94,14 @@ class Tracebacks:
 
     def so_far(self) -> tuple[Frame, ...] | None:
         """Return the frames of the open traceback, if it is a plain one that has had nothing but frames."""
-        frames = self._draft.frames
+        frames = self._error.frames
         if self._open != 1 or self._strays or self._style or self._ended or (frames and self._indent != 2):
             return None
         return tuple(frames)
 
     def take(self, frames: tuple[Frame, ...]) -> None:
         """Go on as if the lines that gave `so_far` these frames had been read again."""
-        self._draft.frames, self._indent, self._awaits_code = frames, 2, frames[-1].code is None
+        self._error.frames, self._indent, self._awaits_code = frames, 2, frames[-1].code is None
 
     def read(self, line: Line) -> bool:
         """Take `line` if it is part of a traceback."""
@@ -133,21 +140,21 @@ class Tracebacks:
         logged = last is not None and line.time is not None and last.time is None
         self._in_message &= plain and not logged and not _ENDS_MESSAGE.match(text)
         if self._in_message and last is not None:
-            draft = last.errors[-1 - self._outer]
+            error = last.errors[-1 - self._outer]
             # With no colon there is no message, unless another process wrote between the type and the colon.
-            if not (draft.message or text.startswith(": ")):
+            if not (error.message or text.startswith(": ")):
                 self._in_message = False
                 return False
             # Past the limit, only indentation shows that a line is still part of it.
-            kept = draft.extend("\n" + (text if draft.message else text.removeprefix(": ")))
+            kept = error.extend("\n" + (text if error.message else text.removeprefix(": ")))
             self._in_message = kept or text.startswith((" ", "\t"))
         return self._in_message
 
     def abandon(self) -> None:
         """At the end of the log, report the traceback that is open, if it has no exception line."""
-        if self._start and self._open and self._draft.frames and not (self._ended or self._quoting):
-            self._draft.message = "A traceback is cut off before its exception"
-            self._start.errors = [self._draft]
+        if self._start and self._open and self._error.frames and not (self._ended or self._quoting):
+            self._error.message = "A traceback is cut off before its exception"
+            self._start.errors = [self._error]
             self._found(self._start)
 
     def _introduces_more(self, frames_follow: bool = False) -> bool:
@@ -162,7 +169,12 @@ class Tracebacks:
             return
         quoting = self._in_message and (bool(header and header["quoted"]) or self._introduces_more(header is None))
         self.reset()
-        self._start, self._quoting, self._open, self._in_message = self._sight(), quoting, int(bool(header)), False
+        self._start, self._quoting, self._open, self._in_message = (
+            self._begin_failure(),
+            quoting,
+            int(bool(header)),
+            False,
+        )
         if header and not words.startswith(":", header.end()):
             self._style = "rich" if words.endswith(("╮", "+", "─")) else "ipython"
 
@@ -171,7 +183,7 @@ class Tracebacks:
             self._begin(None)
         self._indent, self._strays, self._style = indent, 0, ""
         code, exception = _split_flattened(frame.string[frame.end() :].strip())
-        self._draft.add_frame(_frame(frame["file"], frame["line"], frame["function"], code))
+        self._error.add_frame(_frame(frame["file"], frame["line"], frame["function"], code))
         self._awaits_code = not code
         if exception:
             self._end(*exception)
@@ -187,10 +199,10 @@ class Tracebacks:
         if exception and self._is_exception(exception, indent):
             self._end(exception["type"], exception["message"] or (" " if exception["colon"] else ""))
             return True
-        if self._draft.frames and not self._style:
+        if self._error.frames and not self._style:
             if self._awaits_code and indent >= self._indent:
-                function, file, number, *_ = self._draft.frames[-1]
-                self._draft.replace_frame(_frame(file, number, function, words))
+                function, file, number, *_ = self._error.frames[-1]
+                self._error.replace_frame(_frame(file, number, function, words))
                 self._awaits_code = False
                 return True
             if indent > self._indent:
@@ -206,9 +218,9 @@ class Tracebacks:
                 return True
             return not self._awaits_code if exception["colon"] and indent > self._indent else indent == self._indent
         # Any class can be raised, but "Loss: 0.3" from another process has the same form.
-        if not _POSSIBLE_NAME.search(exception["type"]) or not self._draft.frames or self._strays > 3:
+        if not _POSSIBLE_NAME.search(exception["type"]) or not self._error.frames or self._strays > 3:
             return False
-        named = exception["type"].rpartition(".")[2] in (self._draft.frames[-1].code or "")
+        named = exception["type"].rpartition(".")[2] in (self._error.frames[-1].code or "")
         if not (named or "." in exception["type"] or re.search("[a-z][A-Z]", exception["type"])):
             return False
         return bool(self._style) or indent < self._indent or (indent == self._indent and not self._awaits_code)
@@ -216,31 +228,31 @@ class Tracebacks:
     def _decorated(self, words: str, in_gutter: bool) -> bool:
         """Read a line of rich's or IPython's form, which show several lines of source and point at one."""
         if pointed := _POINTED_LINE.match(words):
-            if self._draft.frames:
-                function, file, *_ = self._draft.frames[-1]
-                self._draft.replace_frame(_frame(file, pointed["line"], function, pointed["code"]))
+            if self._error.frames:
+                function, file, *_ = self._error.frames[-1]
+                self._error.replace_frame(_frame(file, pointed["line"], function, pointed["code"]))
         elif words[0].isdigit() or words[0] in "│╭╰(" or words.startswith("+-"):
             pass
         elif self._style == "rich" and in_gutter:
             self._carry = (self._carry + words)[-1000:]  # A long path is wrapped.
             if frame := _RICH_FRAME.match(self._carry):
-                self._draft.add_frame(_frame(frame["file"], frame["line"], frame["function"]))
+                self._error.add_frame(_frame(frame["file"], frame["line"], frame["function"]))
                 self._carry = ""
         elif self._style == "ipython" and (frame := _IPYTHON_FRAME.match(words)):
             file = frame["file"] or frame["cell"] or frame["old"]
-            self._draft.add_frame(_frame(file, None, frame["function"] or "<module>"))
+            self._error.add_frame(_frame(file, None, frame["function"] or "<module>"))
         else:
             return False
         return True
 
     def _end(self, type: str, message: str) -> None:
         assert self._start is not None
-        frames = tuple(dict.fromkeys(self._draft.frames) if self._open > 1 or self._ended else self._draft.frames)
-        draft = Draft(type, message, frames)
+        frames = tuple(dict.fromkeys(self._error.frames) if self._open > 1 or self._ended else self._error.frames)
+        error = PartialError(type, message, frames)
         if self.last is not None and (self._quoting or self._link) and len(self.last.errors) < 2 * limits.CHAIN:
-            self._join(self.last, draft)
+            self._join(self.last, error)
         else:
-            self.last, self._outer = self._introduce(self._start, draft), 0
+            self.last, self._outer = self._introduce(self._start, error), 0
             self._found(self.last)
         # Only the interpreter prints a traceback from the top of the stack, and only PyTorch's hook adds a rank.
         from_the_top = frames and (frames[0].function in _TOP_LEVEL or self.last.stream.rank is not None)
@@ -252,30 +264,30 @@ class Tracebacks:
         else:
             self.reset()
 
-    def _join(self, last: Sighting, draft: Draft) -> None:
-        """Add `draft` to a chain. A traceback that a message quotes is older than the error which quotes it."""
+    def _join(self, last: LoggedFailure, error: PartialError) -> None:
+        """Add `error` to a chain. A traceback that a message quotes is older than the error which quotes it."""
         if self._quoting and not self._link:
             quoter = last.errors[-1 - self._outer]
-            draft.link, quoter.link = quoter.link and "cause", "quote"
+            error.link, quoter.link = quoter.link and "cause", "quote"
             self._outer += 1
         else:
-            draft.link = self._link
+            error.link = self._link
             # The quoted chain has ended if the error now being raised has the quoting error's callers above it.
-            if self._outer and draft.frames and draft.frames[0].function in _TOP_LEVEL[1:]:
+            if self._outer and error.frames and error.frames[0].function in _TOP_LEVEL[1:]:
                 self._outer = 0
-        last.errors.insert(len(last.errors) - self._outer, draft)
+        last.errors.insert(len(last.errors) - self._outer, error)
 
-    def _introduce(self, start: Sighting, draft: Draft) -> Sighting:
+    def _introduce(self, start: LoggedFailure, error: PartialError) -> LoggedFailure:
         # Tracebacks that overlap share a start, and the first to end has taken it.
-        sighting = replace(start, ended=None, ignored=False, thread=None, work=None) if start.errors else start
-        sighting.errors, sighting.origin, self.subject = [draft], self.subject or start.stream, None
+        failure = replace(start, ended=None, ignored=False, thread=None, work=None) if start.errors else start
+        failure.errors, failure.origin, self.subject = [error], self.subject or start.stream, None
         # Nothing can leave a finalizer, whether or not the line that says so has survived.
-        in_finalizer = draft.frames and draft.frames[0].function == "__del__"
+        in_finalizer = error.frames and error.frames[0].function == "__del__"
         if in_finalizer or (self._heading and self._heading["ignored"]):
-            sighting.ignored = True
+            failure.ignored = True
         elif self._heading:
-            sighting.ended, sighting.thread = "thread", self._heading["thread"] or self._heading["process"]
-        return sighting
+            failure.ended, failure.thread = "thread", self._heading["thread"] or self._heading["process"]
+        return failure
 
 
 def _split_flattened(rest: str) -> tuple[str | None, tuple[str, str] | None]:
@@ -294,3 +306,39 @@ def _split_flattened(rest: str) -> tuple[str | None, tuple[str, str] | None]:
             message = rest[word.end() :].lstrip(": ").rstrip(" |+") if word["colon"] else ""
             return _CARETS.sub("", before).strip(" |") or None, (name, message or (" " if word["colon"] else ""))
     return _CARETS.sub("", rest).strip(" |") or None, None
+
+
+class FailedTest:
+    """The section about one test, from its title to the next."""
+
+    def __init__(self, failure: LoggedFailure, found: Callable[[LoggedFailure], None]) -> None:
+        self._failure, self._found = failure, found
+        self._failure.ended = "process"
+        self._error = PartialError()
+        self._function: str | None = None
+        self.patience = 200
+
+    @staticmethod
+    def starts(text: str) -> bool:
+        return text.startswith("___") and bool(_TEST_TITLE.match(text))
+
+    def read(self, text: str) -> bool:
+        """Take `text`, unless the traceback is over."""
+        self.patience -= 1
+        errors = self._failure.errors
+        if self.patience < 0 or text.startswith(("===", "---", "___", "Traceback (most")):
+            self.patience = 0
+            return False
+        if text.startswith(("During handling of", "The above exception")) and 0 < len(errors) < limits.CHAIN:
+            self._error = PartialError(link="context" if text.startswith("During") else "cause")
+        elif (raised := _RAISED.match(text)) and self._error.type is None:
+            self._error.type, self._error.message = raised["type"] or "AssertionError", raised["message"]
+            errors.append(self._error)
+            if len(errors) == 1:
+                self._found(self._failure)
+        elif definition := _DEFINITION.match(text):
+            self._function = self._function or definition[1]
+        elif place := _PLACE.match(text):
+            self._error.add_frame(Frame(place["function"] or self._function, place["file"], int(place["line"])))
+            self._function, self.patience = None, 200
+        return True

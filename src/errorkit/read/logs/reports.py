@@ -3,9 +3,9 @@
 import re
 
 from ...model import Frame
+from .failures import LoggedFailure
 from .formats import Block, Format
-from .prefixes import Line
-from .sighting import Sighting
+from .lines import Line
 
 _WHO = r"(?:(?:rank (?P<rank>\d+)|pid (?P<pid>\d+)|local rank \d+) ?)?(?:on (?P<host>[^\s,:]+))?"
 VERDICT = Format(
@@ -43,9 +43,9 @@ _ROWS_BEFORE_WHY = 300
 class PrintedReport:
     """The lines from a report's title on. Until its "Why" row comes, they may be anything."""
 
-    def __init__(self, title: Line, sighting: Sighting) -> None:
+    def __init__(self, title: Line, failure: LoggedFailure) -> None:
         self.held, self.confirmed = [title], False
-        self._sighting = sighting
+        self._failure = failure
 
     @staticmethod
     def starts(text: str) -> bool:
@@ -62,16 +62,16 @@ class PrintedReport:
         self.confirmed = bool(_WHY.match(line.text))
         return True
 
-    def root_cause(self) -> Sighting | None:
+    def root_cause(self) -> LoggedFailure | None:
         """Return what a confirmed report names. That of a healthy job names nothing."""
         title, *rows = (line.text for line in self.held)
         match = _TITLE.first_pattern.match(title)
         if not match or title.startswith("No failure"):
             return None
-        block = Block(_TITLE, match, self._sighting)
+        block = Block(_TITLE, match, self._failure)
         if match["_pid"]:
-            self._sighting.origin = self._sighting.origin._replace(pid=int(match["_pid"][:9]))
+            self._failure.origin = self._failure.origin._replace(pid=int(match["_pid"][:9]))
         block.read(" ".join(row.strip() for row in rows[: rows.index("") if "" in rows else -1]))
         for row in filter(None, map(_FRAME.match, rows)):
-            self._sighting.errors[-1].add_frame(Frame(row["function"], row["file"], int(row["line"]), row["code"]))
-        return self._sighting
+            self._failure.errors[-1].add_frame(Frame(row["function"], row["file"], int(row["line"]), row["code"]))
+        return self._failure

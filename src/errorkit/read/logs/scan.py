@@ -7,10 +7,9 @@ from typing import Protocol
 
 from ... import limits
 from ...model import ZEROS
-from . import decode
-from .catalogue import Catalogue
-from .markers import Find, Markers
-from .work import is_progress
+from .. import decode
+from .catalogue import Catalogue, Find, Markers
+from .line_kinds import is_progress
 
 _LINES_BEFORE = 24
 _LAST_LINES = 400

@@ -7,13 +7,12 @@ from ... import exits, limits
 from ...evidence import Account, Afterwards, Evidence, Instant, Process, Sender, What, Who
 from ...model import Error, headline
 from ...rules import Rule
+from ..decode import Source
 from ..jsonfile import integer, text
+from ..logs import Log
 from ..logs.accounts import logged_before, take_fatal_message
-from ..logs.decode import Source
-from ..logs.reader import Log
-from ..logs.work import last_words, points_back
-from .node import Node, ProcessFiles
-from .processes import Table
+from ..logs.line_kinds import last_words, points_back
+from .node import Node, ProcessFiles, Table
 
 _UNHOOKED = (
     "ran without errorkit's hook, so only output and exit statuses were seen. "

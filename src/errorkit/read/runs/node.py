@@ -1,15 +1,19 @@
-"""What is in one supervisor's folder: its own record, and the files of each Python process."""
+"""What is in one supervisor's folder: its record, the files of each process, and the table that they make together."""
 
 import os
+from collections.abc import Iterator
 from typing import Any
 
-from ...evidence import STOP_KINDS, Account, Sample
+from ... import limits
+from ...evidence import STOP_KINDS, Account, Process, Sample
 from .. import errorfile, jsonfile
-from ..journal import SUFFIX, Journal, read_journal
+from ..journal import SAMPLE_SUFFIXES, SUFFIX, Event, Journal, collective, read_journal, read_samples
 from ..jsonfile import integer, text
-from ..samples import SUFFIXES, read_samples
 
 RECORD = "node.json"
+
+_FILE_CLOCK_NS = 5 * 10**6  # Files are dated by a clock that ticks every few milliseconds.
+_START_UP_NS = 2 * 10**9
 
 
 def is_node(folder: str) -> bool:
@@ -69,7 +73,7 @@ class ProcessFiles:
             code = self._sources.get
             journal.stack = tuple(each._replace(code=text(code(f"{each.file}:{each.line}"))) for each in journal.stack)
             self.journals[pid] = journal
-        elif name.endswith(SUFFIXES):
+        elif name.endswith(SAMPLE_SUFFIXES):
             samples = read_samples(read_journal(path), self._sources, self._loops)
             self.samples.setdefault(integer(name.partition("-")[0]), {})[name.rpartition(".")[2]] = samples
         elif name.endswith(".context"):
@@ -77,3 +81,151 @@ class ProcessFiles:
         elif name.endswith(".json") and errorfile.is_error_file(data := jsonfile.load(path)):
             marks = {key: errorfile.detail(data).get(key) for key in ("in_flight", "own_str")}
             self.records += [(account, marks) for account in errorfile.accounts(data, path)]
+
+
+class Table:
+    def __init__(self, node: Node, files: ProcessFiles) -> None:
+        self.processes: dict[int, Process] = {}
+        self.memory: dict[int | None, int] = {}
+        self.signalled: dict[int | None, int] = {}  # When a process of the job first told each to stop.
+        self.killed: set[int | None] = set()  # Those that one sent SIGKILL.
+        self.finished: dict[int | None, int] = {}  # The status of those that reached the end of their program.
+        self.caught: set[int | None] = set()  # Those that were seen to run on after their last call to exit.
+        self.shut_down: set[int | None] = set()  # Those whose interpreter began to shut down.
+        self.obeyed: set[int | None] = set()  # Those that called exit from their handler of a stop signal.
+        self.pythons: list[int] = []  # Interpreters that ran for long enough to have loaded the hook.
+        self._blank = Process(
+            node.host, 0, None, "process", source=f"{node.path}:1", seen_ns=integer(node.record.get("time_ns"))
+        )
+
+        # The better informed witnesses come last.
+        journals = files.journals
+        events = [(pid, *event) for pid, journal in journals.items() for event in journal.events]
+        for _, name, event in events:
+            if name == "ancestor" and (pid := integer(event.get("pid"))):
+                self.update(pid, parent=integer(event.get("parent")), name=event.get("name"))
+        # Under `srun torchrun`, Slurm's task is the launcher, and only torchrun's workers are ranks.
+        launchers = {each.process.get("launcher") for each in journals.values()}
+        self._ranking = "torchrun" if "torchrun" in launchers else None
+        for row in node.rows("processes", dict):
+            self._add_row(row, node.record.get("launcher"))
+        self._seen_to_end = {pid: each.ended_ns for pid, each in self.processes.items()}
+        for witness, name, event in events:
+            self._add_event(witness, name, event)
+        for pid, journal in journals.items():
+            self._add_journal(pid, journal, files.contexts.get(pid))
+        for pid in files.samples.keys() & self.processes.keys():
+            self._add_samples(self.processes[pid or 0], files.samples[pid])
+        self._date_crashes(node, journals)
+        self._settle_ranks()
+
+    def update(self, pid: int, **fields: Any) -> None:
+        known = self.processes.get(pid) or self._blank._replace(pid=pid)
+        self.processes[pid] = known._replace(**{key: value for key, value in fields.items() if value is not None})
+
+    def line(self, pid: int | None) -> Iterator[Process]:
+        """Yield a process, and then its ancestors."""
+        for _ in range(limits.TREE_DEPTH):
+            if pid is None or pid not in self.processes:
+                return
+            yield self.processes[pid]
+            pid = self.processes[pid].parent
+
+    def _rank(self, rank: object, launcher: object) -> int | None:
+        return integer(rank) if self._ranking in (None, launcher) else None
+
+    def _add_row(self, row: dict[str, Any], launcher: object) -> None:
+        if pid := integer(row.get("pid")):
+            numbers = {key: integer(row.get(key)) for key in ("parent", "started_ns", "ended_ns", "exit_code")}
+            self.update(pid, name=text(row.get("name")), rank=self._rank(row.get("rank"), launcher), **numbers)
+            self.memory[pid] = integer(row.get("memory")) or 0
+            if stopped := integer(row.get("stopped_ns")):
+                self.signalled[pid] = stopped
+            started = numbers["started_ns"] or 0
+            if row.get("python") and not started < (stopped or 0) < started + _START_UP_NS:
+                self.pythons.append(pid)
+            if row.get("killed"):
+                self.killed.add(pid)
+
+    def _add_event(self, witness: int, name: str, event: Event) -> None:
+        pid, code, time = (integer(event.get(key)) for key in ("pid", "code", "time"))
+        if name == "signalled" and time:
+            self.signalled[pid] = min(time, self.signalled.get(pid, time))
+            if event.get("signal") == "9":
+                self.killed.add(pid)
+        elif name == "reaped" and (pid or code):
+            pid = pid or self._shell_of(witness, code)
+            known = self.processes.get(pid, self._blank)
+            unnamed = known.name == self._blank.name
+            self.update(pid, parent=witness, exit_code=code, name=event.get("name") if unnamed else None)
+            self.update(pid, ended_ns=known.ended_ns or time, reaped_ns=time)
+        elif name == "caught" and witness in self.processes:
+            self.caught.add(witness)
+            self.finished.pop(witness, None)
+            self.processes[witness] = self.processes[witness]._replace(ended_ns=self._seen_to_end.get(witness))
+        elif name in ("exit", "end"):
+            if name == "exit":
+                self.caught.discard(witness)
+                self.obeyed.update([witness] if "handler" in event else [])
+            else:
+                self.shut_down.add(witness)
+            self.finished[witness] = (code or 0) if name == "exit" else self.finished.get(witness, 0)
+            known = self.processes.get(witness, self._blank)
+            self.update(witness, ended_ns=min(filter(None, (known.ended_ns, time)), default=None))
+
+    def _shell_of(self, parent: int, code: int | None) -> int:
+        """`os.system` gives no pid. If no other source saw its shell, that gets a negative one, which reports hide."""
+        unclaimed = (each for each in self.processes.values() if each.parent == parent and each.reaped_ns is None)
+        same = (each for each in unclaimed if each.exit_code == code or (each.exit_code, each.name) == (None, "sh"))
+        return next((each.pid for each in same), -len(self.processes) - 2)
+
+    def _add_journal(self, pid: int, journal: Journal, context: object) -> None:
+        who = journal.process
+        self.update(
+            pid,
+            parent=journal.number("parent"),
+            name=who.get("name"),
+            rank=self._rank(who.get("rank"), who.get("launcher")),
+            started_ns=journal.number("time"),
+            arguments=who.get("arguments"),
+            worker="worker" in who,
+            stack=journal.stack,
+            collectives=tuple(collective(event) for name, event in journal.events if name == "collective"),
+            exiting=pid in self.shut_down,
+            context=context,
+            source=f"{journal.path}:1",
+        )
+
+    def _add_samples(self, process: Process, found: dict[str, list[Sample]]) -> None:
+        process = process._replace(samples=(*found.get("outside", ()), *found.get("stack", ())))
+        signalled = self.signalled.get(process.pid)
+        sample = process.sample_at(signalled - 10**9 if signalled else process.ended_ns or process.seen_ns or 0)
+        calls = sample.threads[0].calls if sample else []
+        # A memory kill comes when a process has just begun to do something, and not where it last stood still.
+        sudden = process.exit_code == -9 and not signalled
+        if calls and calls[-1].arrived and not (process.stack or sudden):
+            process = process._replace(stack=tuple(each.frame for each in calls))
+        self.processes[process.pid] = process
+
+    def _date_crashes(self, node: Node, journals: dict[int, Journal]) -> None:
+        """A journal's date tells when its process crashed, once that is put on the node's clock."""
+        now = integer(node.record.get("time_ns"))
+        for pid, journal in journals.items():
+            if now and journal.fatal:
+                ended = max(now - int((node.written - journal.written) * 1e9), journal.number("time") or 0)
+                seen, signalled = self.processes[pid].ended_ns, self.signalled.get(pid)
+                # A pool that loses a worker signals them all, the dead one too, and only then reaps them.
+                if signalled and ended < signalled + _FILE_CLOCK_NS and signalled <= (seen or ended):
+                    seen = signalled - 1
+                self.update(pid, ended_ns=seen or ended)
+
+    def _settle_ranks(self) -> None:
+        # A launcher can inherit RANK itself. It is no rank if its children have other ranks than its own.
+        for each in list(self.processes.values()):
+            parent = self.processes.get(each.parent or 0)
+            if parent and None not in (each.rank, parent.rank) and each.rank != parent.rank:
+                self.processes[parent.pid] = parent._replace(rank=None)
+        for pid, each in self.processes.items():
+            rank = next((above.rank for above in self.line(pid) if above.rank is not None), None)
+            stopped = pid in self.signalled and (each.ended_ns is None or self.signalled[pid] < each.ended_ns)
+            self.processes[pid] = each._replace(rank=rank, stopped_ns=self.signalled[pid] if stopped else None)

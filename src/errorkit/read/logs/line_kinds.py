@@ -1,20 +1,22 @@
-"""What an ordinary line says about the job: that it works, tries again, or is on its way out."""
+"""What an ordinary line says about the job: that it works, tries again or is on its way out, and how grave that is."""
 
 import functools
 import re
 from collections.abc import Iterable, Sequence
+from enum import IntEnum
 from typing import Literal
 
 from ... import limits
 from ...model import zeroed
+from .lines import Line
 
-Sign = Literal["noise", "restart", "step", "retry", "trouble", "bar", "epilogue", "progress", "ending", "success"]
+LineKind = Literal["noise", "restart", "step", "retry", "trouble", "bar", "epilogue", "progress", "ending", "success"]
 
 MARKERS = ("Setting OMP_NUM_THREADS", "will restart worker group")
 
 _STEPS = r"(?:step|epoch|iter|iteration|batch|loss|episode|round|shard|chunk)s?\b\W{0,4}\d"
 # Tried in this order, on the line in lower case.
-_PATTERNS: dict[Sign, str] = {
+_PATTERNS: dict[LineKind, str] = {
     "noise": r"^(?:wandb:|frame #|\[bt\]|at |@ \S|\.\.\. \d+ more|warnings\.warn|\W*$)|warning: |nccl (?:info|warn)"
     r"|^(?:error_file|traceback) ?:|^(?:other )?failures:|^root cause|^<no_other|^\S+ failed$"
     r"|non-zero exit code|^the job to be|^note: run with|^node\.js v|remotetraceback:$|killing subprocess \d"
@@ -41,7 +43,7 @@ _PATTERNS: dict[Sign, str] = {
     "success": r"\b(?:done|finished|completed|complete(?! [a-z]{3})|(?<!checkpoint )saved(?! checkpoint)"
     r"|success(?:ful(?:ly)?)?|succeeded|passed)\b|\bnormal(?:ly)? terminat|\bterminated normally|^end$",
 }
-_SIGNS = [(sign, re.compile(pattern)) for sign, pattern in _PATTERNS.items()]
+_KINDS = [(kind, re.compile(pattern)) for kind, pattern in _PATTERNS.items()]
 
 # As compilers and linkers print an error.
 _DIAGNOSTIC = re.compile(
@@ -68,21 +70,21 @@ class SchedulerReport:
         return was_open or self._open
 
 
-def sign_of(text: str) -> Sign | None:
+def kind_of(text: str) -> LineKind | None:
     lowered = text[:300].lower()
     numbers_matter = "fail" in lowered or "http/" in lowered  # As in "0 failed", and in a response's status.
-    return _sign_of(lowered.encode("utf-8", "replace") if numbers_matter else zeroed(lowered))
+    return _kind_of(lowered.encode("utf-8", "replace") if numbers_matter else zeroed(lowered))
 
 
 @functools.lru_cache(maxsize=limits.LINE_SHAPES)
-def _sign_of(shape: bytes) -> Sign | None:
+def _kind_of(shape: bytes) -> LineKind | None:
     lowered = shape.decode()
-    return next((sign for sign, pattern in _SIGNS if pattern.search(lowered)), None)
+    return next((kind for kind, pattern in _KINDS if pattern.search(lowered)), None)
 
 
 def is_progress(raw: bytes) -> bool:
     """Tell whether a stored line, with its prefixes, says only that work went on."""
-    return b"\r" not in raw.rstrip() and sign_of(raw[:300].decode(errors="replace")) == "progress"
+    return b"\r" not in raw.rstrip() and kind_of(raw[:300].decode(errors="replace")) == "progress"
 
 
 def points_back(line: str) -> bool:
@@ -96,7 +98,7 @@ def first_diagnostic(output: Iterable[str]) -> str | None:
 
 
 def final_trouble(output: Sequence[str]) -> str | None:
-    trouble = [line for line in reversed(output[-3:]) if sign_of(line) == "trouble"]
+    trouble = [line for line in reversed(output[-3:]) if kind_of(line) == "trouble"]
     return min(trouble, key=points_back, default=None)
 
 
@@ -108,4 +110,65 @@ def last_words(output: Sequence[str], fatal_message: str = "", stderr: Sequence[
     if telling := first_diagnostic(output) or fatal_message or final_trouble(output):
         return telling
     last = output[-1] if output else ""
-    return last if last in map(str.strip, stderr) and sign_of(last) is None and not _UNDER_WAY.search(last) else ""
+    return last if last in map(str.strip, stderr) and kind_of(last) is None and not _UNDER_WAY.search(last) else ""
+
+
+class Severity(IntEnum):
+    NONE = 0
+    MENTION = 1  # A logger's error, or a sentence about a failure. Programs print those and go on.
+    ERROR = 2
+    FATAL = 3
+
+
+# All of these but _LOW_LEVEL and _SHOUTED see the line in lower case.
+_HARMLESS = re.compile(
+    r"^\W*(?:\S+ )?(?:warn|note\b|info\b|debug\b|hint\b|tip\b|caution)|^\+|^#[a-z]|^wandb:|\becho |\bwarn\b|warning:"
+    r"|non.?fatal|\bignor(?:ed|ing)|^\W*if |on.error|error.(?:rate|file|log|path|bar|handl)"
+    # Counts and measurements.
+    r"|\b(?:no|0|zero|without(?: any)?) (?:\w+ )?(?:errors?|fail\w+)|\b(?:code|status)\W{1,3}0\b(?!\.)"
+    r"|(?:errors?|fail\w+|abort\w*|fatal)(?: [\w()]+){0,3} *(?:[:=]|is)? *"
+    r"(?:0|none|false|[-+]?\d*\.\d\S*|\S+%)(?:[\s,]|$)"
+    # What healthy jobs often print.
+    r"|unable to register cu\w+ factory|failed call to cuinit|pip's dependency resolver|^(?:tput|stty|mesg): "
+    r"|going to /tmp instead|could not chdir to home|^set mca parameter"
+)
+_FATAL = re.compile(
+    r"\bfatal\b|(?<![\w-])abort(?:ing|ed)?\b(?! (?:if|on|when))|\b(?:abnormal|error|premature)(?:ly)? terminat"
+    r"|(?:terminat|finish|end|exit|complet)\w* "
+    r"(?:-?abnormally|(?:with|by|due to|because of|on) (?:an? |\d+ )?(?:\w+ )?error)"
+    r"|\b(?:execution|program|run|pipeline) (?:halted|failed)|^error stop|\bunrecoverable\b|\bunhandled exception"
+    r"|\b(?:job|build) failed|\bbuild failure"
+)
+_SYSTEM_ERROR = (
+    r"no such file or directory|permission denied|no space left on device|disk quota exceeded|is a directory"
+    r"|cannot allocate memory|out of memory|read-only file system|bad interpreter|exec format error"
+)
+_ERROR = re.compile(
+    r"^\W*(?:[^\s:]+:+ ?|[^\[\]]{1,80}\]:? |\S+\(\d+, ?\d+\) ){0,3}(?:[\w.-]+ ){0,2}?[^\w\s]*(?:error|severe)\b"
+    r"(?: ?[^\w\s]|$| (?:in|on|at|from|whe\w+|while|\w+ing|code|occurr?ed|\d+)\b)"
+    r"|^\[e::|^e: |^#0 +\S|\berror:$|^[\w.$]+(?:error|exception)(?:[:(]| in )|following errors?:"
+    rf"|: (?:{_SYSTEM_ERROR})|^\S+: (?:cannot|can't|could not|couldn't|unable to|failed to|invalid|unrecognized) "
+)
+_LOW_LEVEL = re.compile(r"^(?:(?!ERROR|FATAL).){0,80}\b(?:TRACE|DEBUG|INFO)\b")  # After a prefix of no known form.
+_SHOUTED = re.compile(r"\bERROR\b(?=.*[a-z])|[a-z].*\bERROR\b|^\W*(?:\S+ ){0,3}ERROR\b")
+_MENTION = re.compile(
+    r"\berror\b|\bfail(?:ed|ure|s)\b|\b(?:cannot|can't|could not|couldn't|unable to|not found|does not exist"
+    rf"|no (?:\S+ ){{1,4}}found|unrecogni[sz]ed|invalid|illegal|{_SYSTEM_ERROR})\b"
+)
+
+
+def is_routine(line: Line) -> bool:
+    return line.level in ("I", "D") or bool(_LOW_LEVEL.match(line.text))
+
+
+def severity(line: Line) -> Severity:
+    text = line.text.strip()[:300]
+    if line.level == "W" or is_routine(line) or _HARMLESS.search(lowered := text.lower()):
+        return Severity.NONE
+    if line.level in ("C", "F", "FATAL") or _FATAL.search(lowered):
+        return Severity.FATAL
+    if line.level == "E":
+        return Severity.MENTION if line.time else Severity.ERROR
+    if _ERROR.search(lowered) or _SHOUTED.search(text):
+        return Severity.ERROR
+    return Severity.MENTION if _MENTION.search(lowered) else Severity.NONE

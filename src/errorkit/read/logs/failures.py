@@ -1,18 +1,19 @@
-"""A failure while its lines are still being read."""
+"""The failures of one log while their lines are still being read, kept within bounds."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from ... import exits, limits
 from ...evidence import REPORTED_AT_EXIT, Account, Afterwards, Extent, Instant, Sender, What, Who, Witness, Work
-from ...model import Chaining, Error, Frame, Kind
-from .prefixes import Origin
-from .work import points_back
+from ...model import Chaining, Error, Frame, Kind, zeroed
+from .line_kinds import points_back
+from .lines import Origin
 
 _CUT = "\n[the rest of the message was cut]"
 
 
 @dataclass(slots=True)
-class Draft:
+class PartialError:
     """An error that more lines may add to."""
 
     type: str | None = None
@@ -38,19 +39,19 @@ class Draft:
         self._own_frames()[-1] = frame
 
     def _own_frames(self) -> list[Frame]:
-        """A tuple of frames is shared with other drafts, so it is copied before its first change."""
+        """A tuple of frames is shared with other errors, so it is copied before its first change."""
         if not isinstance(self.frames, list):
             self.frames = list(self.frames)
         return self.frames
 
 
 @dataclass(slots=True)
-class Sighting:
+class LoggedFailure:
     number: int  # Of its first line.
     source: str
     stream: Origin
     origin: Origin  # Who failed. A launcher's line is about someone else.
-    errors: list[Draft]
+    errors: list[PartialError]
     kind: Kind = "exception"
     witness: Witness = "log"
     ended: Extent | None = None
@@ -71,7 +72,7 @@ class Sighting:
     retry_before: bool = False  # The line before it does, which says nothing of an error that ended its process.
     ignored: bool = False
     logged: bool = False  # A logger introduced it.
-    # What came between it and the next sighting.
+    # What came between it and the next failure.
     work: dict[Origin, Work] | None = None
     restart: str | None = None  # The time of a line that begins a run, or "" if that has none.
     lines_after: int = 0
@@ -95,13 +96,13 @@ class Sighting:
     def size(self) -> int:
         """Estimate the bytes that it holds, not counting frames that it shares."""
         return sum(
-            len(draft.message) + 100 * len(draft.frames) * isinstance(draft.frames, list) for draft in self.errors
+            len(error.message) + 100 * len(error.frames) * isinstance(error.frames, list) for error in self.errors
         )
 
     def freeze(self, path: str, origin: Origin, afterwards: Afterwards | None = None, place: int = 0) -> Account:
-        """`place` orders the sightings of one line, as where lines end in a carriage return alone."""
+        """`place` orders the failures of one line, as where lines end in a carriage return alone."""
         step = -1 if self.innermost_first else 1
-        chain = tuple(_freeze(draft, step) for draft in self.errors[::step])
+        chain = tuple(_freeze(error, step) for error in self.errors[::step])
         detail = chain[-1] if self.kind != "exception" else None
         # A process that was killed or crashed had no say, but one that aborts often says why first.
         chose_to = self.kind in ("exit", "exception") and exits.decode(self.exit_code or 0).signal in (None, "SIGABRT")
@@ -128,7 +129,40 @@ class Sighting:
         )
 
 
-def _freeze(draft: Draft, step: int) -> Error:
-    frames = tuple(draft.frames if step == 1 else draft.frames[::-1])
+def _freeze(error: PartialError, step: int) -> Error:
+    frames = tuple(error.frames if step == 1 else error.frames[::-1])
     code = frames[-1].code if frames else None
-    return Error(draft.type, draft.message.strip(), frames, draft.link, code.startswith("raise") if code else None)
+    return Error(error.type, error.message.strip(), frames, error.link, code.startswith("raise") if code else None)
+
+
+class Failures:
+    def __init__(self) -> None:
+        self.failures: list[LoggedFailure] = []
+        self.dropped = 0
+        self.all_distinct = False  # So many errors are one of a kind that not even those can be kept.
+        self._size = 0
+
+    def add(self, failure: LoggedFailure) -> None:
+        self._size += failure.size()
+        if len(self.failures) >= limits.LOG_FAILURES or self._size > limits.LOG_BYTES:
+            self._thin_out()
+        self.failures.append(failure)
+
+    def _thin_out(self) -> None:
+        """Keep half: the first and the last, which say how trouble began and ended, and the rarest in between."""
+        eighth, count = len(self.failures) // 8, len(self.failures)
+        likeness = [(each.errors[0].type, each.signal, zeroed(each.errors[0].message[:60])) for each in self.failures]
+        copies = Counter(likeness)
+        middle = sorted(range(eighth, count - eighth), key=lambda index: copies[likeness[index]])
+        dropped = set(middle[2 * eighth :]) - {0}
+        self.all_distinct = any(copies[likeness[index]] == 1 for index in dropped)
+        kept: list[LoggedFailure] = []
+        for index, each in enumerate(self.failures):
+            if index not in dropped:
+                kept.append(each)
+            elif each.work:  # The work that followed it also followed the one before.
+                kept[-1].work = before = kept[-1].work or {}
+                for stream, work in each.work.items():
+                    before[stream] = before.get(stream, Work()).plus(work)
+        self.failures, self._size = kept, sum(each.size() for each in kept)
+        self.dropped += len(dropped)

@@ -8,7 +8,7 @@ import sysconfig
 from itertools import takewhile
 from typing import Any
 
-from ..capture.trail import Trail
+from ..capture.stacks import Trail
 
 AT_ONCE = 16
 

@@ -1,4 +1,4 @@
-"""Turn a log as it was stored, compressed or in another encoding, into blocks of UTF-8."""
+"""Turn a file as it was stored, compressed or in another encoding, into text or into blocks of UTF-8."""
 
 import codecs
 import io
@@ -6,12 +6,29 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import IO, Any
 
-from ... import limits
-from ..encoding import encoding_of
+from .. import limits
+
+# UTF-16 with no BOM needs no entry: without its NULs, it reads as one of these.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
+_NOT_ASCII = bytes(range(128, 256))
 
 _BLOCK = limits.MIB
 _PIECE = 8 * limits.KIB  # Where an archive is cut short, the piece that was being unpacked is lost.
 _CONTROL = bytes(set(range(1, 32)) - set(b"\a\b\t\n\f\r\x1b"))
+
+
+def _encoding_of(start: bytes) -> str:
+    """Name the encoding of a file that begins with `start`, which may end within a character."""
+    from charset_normalizer import from_bytes  # Most error files are read without it.
+
+    sample = start.rstrip(_NOT_ASCII)
+    best = from_bytes(sample, threshold=1, cp_isolation=_ENCODINGS, preemptive_behaviour=False).best()
+    return best.encoding if best and best.encoding != "ascii" else "utf_8"
+
+
+def text_of(data: bytes) -> str:
+    """Decode `data`, less the marks and the padding that editors and file systems leave."""
+    return data.decode(_encoding_of(data), "replace").replace("\0", "").strip("\x1a\ufeff")
 
 
 class Source(io.RawIOBase):
@@ -36,7 +53,7 @@ def blocks(source: Source, notes: list[str]) -> Iterator[bytes]:
     """Raises ValueError if `source` is empty or is not text."""
     unpacked = _unpacked(source, notes)
     first = next(unpacked)
-    encoding, stored = encoding_of(first), chain([first], unpacked)
+    encoding, stored = _encoding_of(first), chain([first], unpacked)
     if encoding != "utf_8":
         stored = (text.encode() for text in codecs.iterdecode(stored, encoding, "replace"))  # type: ignore[assignment]
     checked = holes = False
