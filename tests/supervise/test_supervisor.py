@@ -240,7 +240,7 @@ def test_what_is_remembered_of_ended_processes_is_bounded(monkeypatch):
     for pid in range(1, 50):
         write(f"{folder.path}/{pid}-{pid}.journal", "")
     folder.prune(alive={1})
-    folder.finish(b"", exit_code=1)
+    folder.finish(b"", {"exit_code": 1})
     assert len(descendants.rows) == 5
     kept = sorted(int(path.stem.partition("-")[0]) for path in Path(folder.path).glob("*.journal"))
     assert kept == [1, 45, 46, 47, 48, 49]

@@ -16,10 +16,9 @@ from ..evidence import Account, Evidence, Instant
 from ..model import Error, Failure, Frame, Report
 from ..read import torchrun
 from ..rules import Rule
-from .process_failure import NOT_AVAILABLE, ProcessFailure
+from .process_failure import NOT_AVAILABLE, ProcessFailure, converted, evidence_of, time_of
 
 _SHOWN = 10
-
 _WIDEST_BORDER = 60
 
 
@@ -62,12 +61,7 @@ class ChildFailedError(Exception):
 
     def get_first_failure(self) -> tuple[int, ProcessFailure]:
         """Return the earliest failure and its rank, as PyTorch does. That is often only fallout."""
-
-        def time_of(item: tuple[int, ProcessFailure]) -> tuple[int, bool, int]:
-            fine = getattr(item[1], "_time_ns", None)
-            return item[1].timestamp, fine is None, fine or 0
-
-        return min(self.failures.items(), key=time_of)
+        return min(self.failures.items(), key=lambda item: time_of(item[1]))
 
     def format_msg(self, boarder_delim: str = "=", section_delim: str = "-") -> str:
         """Return every failure, in PyTorch's layout."""
@@ -82,13 +76,14 @@ class ChildFailedError(Exception):
         pids = {child.pid for child in children.values()} - {0}  # 0 stands for an unknown one.
         earlier: dict[str, Evidence] = {}
         for rank, child in children.items():
+            left, death = evidence_of(child, rank)
             # If children share a path, the file there is one of theirs and says nothing about the rest.
-            own = [each for each in child._evidence.accounts if each.who.pid == child.pid or each.who.pid not in pids]
+            own = [each for each in left.accounts if each.who.pid == child.pid or each.who.pid not in pids]
             step = self._step(rank)
-            for each in _accounts(own, child._death(rank)):
+            for each in _accounts(own, death):
                 evidence.accounts.append(each._replace(who=each.who._replace(path=(step, *each.who.path))))
-            earlier.update(each for each in child._evidence.earlier if each[1].accounts[0].who.pid not in pids)
-            evidence.notes += child._evidence.notes
+            earlier.update(each for each in left.earlier if each[1].accounts[0].who.pid not in pids)
+            evidence.notes += left.notes
         evidence.earlier = list(earlier.items())
         return evidence
 
@@ -130,7 +125,7 @@ def _restore(cls: type[ChildFailedError], args: tuple[object, ...]) -> ChildFail
 
 def as_ours(failure: Any) -> ProcessFailure:
     """Accept PyTorch's ProcessFailure too."""
-    return failure if isinstance(failure, ProcessFailure) else ProcessFailure._like(failure, failure.error_file)
+    return failure if isinstance(failure, ProcessFailure) else converted(failure, failure.error_file)
 
 
 def adopted(error: Any) -> ChildFailedError:
@@ -146,7 +141,7 @@ def adopted(error: Any) -> ChildFailedError:
         for local_rank in (int(each) for each in _listing(attempt) if each.isdecimal()):
             path, other = os.path.join(attempt, str(local_rank), name), rank - known.local_rank + local_rank
             if other in failures:  # PyTorch forgets the path if no file is there, though a journal may be.
-                failures[other] = ProcessFailure._like(error.failures[other], path)
+                failures[other] = converted(error.failures[other], path)
             elif os.path.isfile(path):
                 failures[other] = ProcessFailure(local_rank, 0, 1, path)
     return ChildFailedError(str(getattr(error, "name", "child")), failures)

@@ -81,15 +81,6 @@ class ProcessFailure:
         """Return the time of the failure as YYYY-MM-DD_HH:MM:SS."""
         return datetime.fromtimestamp(self.timestamp).isoformat(sep="_")
 
-    @classmethod
-    def _like(cls, other: Any, path: str) -> "ProcessFailure":
-        """Make one from PyTorch's, whose file may be gone by now."""
-        failure = cls(other.local_rank, other.pid, other.exitcode, path)
-        data = getattr(other, "error_file_data", None)
-        if failure.error_file == NOT_AVAILABLE != other.error_file and errorfile.is_error_file(data):
-            failure._take(data, other.error_file)  # type: ignore[arg-type]
-        return failure
-
     def _load(self, path: str) -> None:
         try:
             data = jsonfile.load(path)
@@ -174,6 +165,26 @@ class ProcessFailure:
         vars(self).update({"_last_words": last_words(state["_output"])}, **state)
         if not isinstance(old := state["_evidence"], Evidence):
             self._evidence = Evidence([_pickled_account(**each) for each in old.failures], notes=old.notes)
+
+
+def converted(theirs: Any, path: str) -> ProcessFailure:
+    """Make a failure from PyTorch's, whose file may be gone by now."""
+    failure = ProcessFailure(theirs.local_rank, theirs.pid, theirs.exitcode, path)
+    data = getattr(theirs, "error_file_data", None)
+    if failure.error_file == NOT_AVAILABLE != theirs.error_file and errorfile.is_error_file(data):
+        failure._take(data, theirs.error_file)  # type: ignore[arg-type]
+    return failure
+
+
+def evidence_of(failure: ProcessFailure, rank: int) -> tuple[Evidence, Account]:
+    """Return what the child left, and its death as the launcher saw it."""
+    return failure._evidence, failure._death(rank)
+
+
+def time_of(failure: ProcessFailure) -> tuple[int, bool, int]:
+    """Return a key that sorts failures, PyTorch's too, by time. Within a second, those with a finer time lead."""
+    fine = getattr(failure, "_time_ns", None)
+    return failure.timestamp, fine is None, fine or 0
 
 
 def _pickled_account(**old: Any) -> Account:

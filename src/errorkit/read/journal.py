@@ -5,12 +5,11 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby, takewhile
-from typing import Any, get_args
 
 from .. import exits, limits
-from ..evidence import Account, Call, Collective, Loop, LoopKind, Sample, Thread, What, Who
+from ..evidence import Account, Call, Collective, Loop, Sample, Thread, What, Who
 from ..model import Frame
-from .jsonfile import integer, text
+from .jsonfile import integer
 
 SUFFIX = ".journal"
 
@@ -115,7 +114,7 @@ def crash_site(lines: Iterable[re.Match[str]]) -> list[Frame]:
     return [frame for frame, _ in groupby(frames)][:_C_FRAMES]
 
 
-def read_samples(file: Journal, sources: Mapping[str, Any], loops: Mapping[str, Any]) -> list[Sample]:
+def read_samples(file: Journal, sources: Mapping[str, str], loops: Mapping[str, list[Loop]]) -> list[Sample]:
     """`sources` and `loops` are those of the node's record, by "FILE:LINE"."""
     samples: list[Sample] = []
     for name, event in file.events:
@@ -127,20 +126,22 @@ def read_samples(file: Journal, sources: Mapping[str, Any], loops: Mapping[str, 
             )
         elif name == "stack" and (time := integer(get("time"))):  # Version 0.1.0 wrote only this, of a standstill.
             still = (integer(get("still_ms")) or 0) * 10**6
-            frames = (each._replace(code=text(sources.get(f"{each.file}:{each.line}"))) for each in file.stack)
+            frames = (each._replace(code=sources.get(f"{each.file}:{each.line}")) for each in file.stack)
             thread = Thread([Call(each, entered=time, arrived=time) for each in frames], [])
             samples.append(Sample(time, [thread], [], until=time + 15 * 10**8 + still // 2))
         elif not samples:
             continue
         elif name == "call" and samples[-1].threads and not OURS.search(get("file", "")):
             place = f"{get('file')}:{get('line')}"
-            frame = Frame(get("function"), get("file"), integer(get("line")) or None, text(sources.get(place)))
+            frame = Frame(get("function"), get("file"), integer(get("line")) or None, sources.get(place))
             left = [
                 (integer(line), integer(at))
                 for line, _, at in (each.partition(":") for each in get("left", "").split(",") if each)
             ]
             times = (integer(get(key)) for key in ("entered", "arrived", "usual"))
-            call = Call(frame, _loops(loops.get(place)), tuple((line, at) for line, at in left if line and at), *times)
+            call = Call(
+                frame, tuple(loops.get(place, ())), tuple((line, at) for line, at in left if line and at), *times
+            )
             samples[-1].threads[-1].calls.append(call)
         elif name == "native" and samples[-1].threads:
             samples[-1].threads[-1].native.append(Frame(get("function")))
@@ -161,10 +162,3 @@ def collective(event: Event) -> Collective:
     return Collective(
         "open" in event, get("group"), get("name"), get("dtype"), integer(get("number")), integer(get("elements"))
     )
-
-
-def _loops(rows: object) -> tuple[Loop, ...]:
-    if type(rows) is not list:
-        return ()
-    whole = (row for row in rows if type(row) is list and list(map(type, row)) == [str, int, int])
-    return tuple(Loop(*row) for row in whole if row[0] in get_args(LoopKind))

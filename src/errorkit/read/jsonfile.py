@@ -5,8 +5,8 @@ import json
 import os
 import types
 import typing
-from collections.abc import Mapping
-from typing import Any, Literal, Union, get_args, get_origin
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, Union, get_args, get_origin, is_typeddict
 
 import orjson
 
@@ -77,6 +77,40 @@ def integer(value: object) -> int | None:
 
 def text(value: object) -> str | None:
     return value if type(value) is str else None
+
+
+@functools.cache
+def checker(kind: Any) -> Callable[[Any], Any]:
+    """Return a function that gives parsed JSON the type `kind`, or None. Keys and items that do not fit are dropped."""
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin in (Union, types.UnionType):
+        return checker(parts[0])
+    if origin is Literal:
+        return lambda data: data if data in parts else None
+    if origin is list:
+        item = checker(parts[0])
+        return lambda data: [each for each in map(item, data) if each is not None] if type(data) is list else None
+    if origin is dict or is_typeddict(kind):
+        fields = {} if parts else {name: checker(hint) for name, hint in _hints(kind).items()}
+        other = checker(parts[1] if parts else None)
+
+        def mapping(data: Any) -> dict[str, Any] | None:
+            if type(data) is not dict:
+                return None
+            return {key: each for key, value in data.items() if (each := fields.get(key, other)(value)) is not None}
+
+        return mapping
+    if hasattr(kind, "_fields"):  # JSON has a named tuple as a list.
+        columns = [checker(hint) for hint in _hints(kind).values()]
+
+        def row(data: Any) -> Any:
+            if type(data) is not list or len(data) != len(columns):
+                return None
+            values = [column(each) for column, each in zip(columns, data, strict=True)]
+            return None if None in values else kind(*values)
+
+        return row
+    return integer if kind is int else lambda data: data if type(data) is kind else None
 
 
 def complaint(path: str, problem: OSError | ValueError) -> str:

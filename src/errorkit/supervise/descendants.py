@@ -17,9 +17,10 @@ from .signals import WITNESS_SOURCE
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any
 
     import psutil
+
+    from ..read.runs.node import ProcessRow
 
 _PIDFDS = 256
 _FAILED_ROWS = 16
@@ -44,7 +45,7 @@ class Descendants:
     def __init__(self, helpers: Callable[[], set[int]], folder: str | None = None) -> None:
         self._helpers, self._folder = helpers, folder
         self._names: dict[int, tuple[str, int]] = {}  # Each with the number of samples that have seen it.
-        self.rows: dict[int, dict[str, Any]] = {}
+        self.rows: dict[int, ProcessRow] = {}
         self.alive: dict[int, psutil.Process] = {}
         self.pidfds: dict[int, int] = {}  # To pids. One becomes readable when its process ends.
         self._unreaped: dict[int, int] = {}
@@ -61,15 +62,15 @@ class Descendants:
         pid = self._unreaped[pidfd] = self.pidfds.pop(pidfd)
         self.rows[pid].setdefault("ended_ns", time.time_ns())
 
-    def table(self) -> list[dict[str, Any]]:
+    def table(self) -> list[ProcessRow]:
         """Return a copy of the rows, which the heartbeat's thread can write while sampling goes on."""
-        return [dict(row) for row in self.rows.values()]
+        return [row.copy() for row in self.rows.values()]
 
-    def living(self) -> list[dict[str, Any]]:
+    def living(self) -> list[ProcessRow]:
         """Return the rows that a heartbeat carries: the commands, what is alive, and the last to have failed."""
         failed = [pid for pid, row in self.rows.items() if row.get("exit_code")][-_FAILED_ROWS:]
         return [
-            dict(row) for pid, row in self.rows.items() if pid in self.alive or "parent" not in row or pid in failed
+            row.copy() for pid, row in self.rows.items() if pid in self.alive or "parent" not in row or pid in failed
         ]
 
     def sample(self) -> None:

@@ -8,13 +8,13 @@ import os
 import re
 import warnings
 from collections.abc import Iterator
-from typing import Any
 
 from .. import limits
 from ..capture.guard import guarded
 from ..evidence import Loop, LoopKind
 from ..model import Frame
 from ..read.journal import SAMPLE_SUFFIXES, SUFFIX, read_journal, read_samples
+from ..read.runs.node import NodeRecord
 from ..redact import known_secrets, redact
 from ..rules.waits import COMMUNICATES
 from .relay import Tail
@@ -25,7 +25,7 @@ _CLOCKS = re.compile(r"(?:time|monotonic|perf_counter|process_time)(?:_ns)?|(?:u
 _NO_WORK = re.compile(r"sleep|wait|join|print|log|debug|info|warn(?:ing)?|write|flush|sched_yield")
 
 
-def gather(folder: str, tail: Tail) -> tuple[bytes, dict[str, Any]]:
+def gather(folder: str, tail: Tail) -> tuple[bytes, NodeRecord]:
     """Return the end of the job's output, and fields for the supervisor's record. Secrets are masked in both."""
     secrets = known_secrets()
     output = redact(tail.output().decode(errors="surrogateescape"), secrets).encode(errors="surrogateescape")
@@ -39,7 +39,7 @@ def gather(folder: str, tail: Tail) -> tuple[bytes, dict[str, Any]]:
     }
 
 
-def source_code(folder: str, secrets: list[str]) -> dict[str, Any]:
+def source_code(folder: str, secrets: list[str]) -> NodeRecord:
     """Copy what stacks point at, by "FILE:LINE". Whoever reads the evidence opens no other file."""
     frames: set[Frame] = set()
     looping: set[Frame] = set()

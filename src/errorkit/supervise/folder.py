@@ -16,7 +16,9 @@ from .job import Job
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing_extensions import Unpack
+
+    from ..read.runs.node import NodeRecord
 
 PROGRESS = "progress"
 INSPECT = "inspect-wanted"  # It grows by a byte for each request.
@@ -43,7 +45,7 @@ class NodeFolder:
         nodes, place = job.supervisors(), identity.place(os.environ)
         self.shared = not self.temporary and (nodes > 1 or job.shared_name() is not None)
         self.interval = min(30, max(1, nodes // 100))  # About 100 writes a second for the whole job.
-        self.record: dict[str, Any] = {
+        self.record: NodeRecord = {
             "errorkit_node": 1,
             "host": identity.host(),
             "clock": _clock(),
@@ -72,22 +74,22 @@ class NodeFolder:
             guarded(os.unlink, draft, quiet=True)
             raise
 
-    def update(self, **fields: object) -> None:
+    def update(self, **fields: Unpack[NodeRecord]) -> None:
         with self._lock:
-            self.record.update(fields, beat=self.record["beat"] + 1, time_ns=time.time_ns())
+            self.record.update({**fields, "beat": self.record["beat"] + 1, "time_ns": time.time_ns()})
             self.write("node.json", json.dumps(self.record).encode())
 
     def start_beating(self) -> None:
         def beat() -> None:
             gauge = guarded(memory.Gauge, quiet=True)
             while not self._ended.is_set():
-                self.record["memory"] = gauge and guarded(gauge.read, quiet=True)
+                self.record["memory"] = guarded(gauge.read, quiet=True) if gauge else None
                 guarded(self.update, quiet=True)
                 time.sleep(self.interval)  # A timed wait on the event never ends under a shim such as faketime.
 
         threading.Thread(target=beat, daemon=True).start()
 
-    def finish(self, output: bytes, **fields: object) -> None:
+    def finish(self, output: bytes, fields: NodeRecord) -> None:
         """Write the end record. If this folder is full, its contents move to where there is room."""
         self._ended.set()
         try:
@@ -144,8 +146,7 @@ class NodeFolder:
             return 0
 
     def all_have_begun(self) -> bool:
-        nodes: int = self.record["nodes"]
-        return not self.shared or len(self._nodes()) >= nodes
+        return not self.shared or len(self._nodes()) >= self.record["nodes"]
 
     def mark_failed(self) -> None:
         if self.shared:

@@ -17,8 +17,7 @@ from ..capture import journal, stacks
 from ..capture.stacks import Load, Trail, kernel_wait
 from ..model import Report
 from ..read.folders import find
-from ..read.jsonfile import integer
-from ..read.runs.node import RECORD, Node
+from ..read.runs.node import RECORD, Node, NodeRecord
 from ..redact import known_secrets
 from ..rules import Rule
 from . import py_spy
@@ -104,7 +103,7 @@ def _ask(folders: Iterable[str]) -> list[Node]:
     while waiting and time.monotonic() < deadline:
         time.sleep(0.1)
         for node in filter(None, map(_node, list(waiting))):
-            if node.exit_code is not None or (integer(node.record.get("inspected")) or 0) >= waiting[node.folder]:
+            if node.exit_code is not None or node.record.get("inspected", 0) >= waiting[node.folder]:
                 del waiting[node.folder]
     return [each for each in nodes if each.folder in waiting]
 
@@ -240,8 +239,8 @@ def _save(processes: list[psutil.Process], root: str, seconds: float, native: bo
         folder = make_node_folder(os.path.abspath(root), "inspect", f"{host}-{processes[0].pid}")
         for each in subjects:
             each.write(folder, host, now)
-        secrets = known_secrets()
-        record = {"errorkit_node": 1, "snapshot": True, "host": host, "time_ns": now, **source_code(folder, secrets)}
+        record = NodeRecord(errorkit_node=1, snapshot=True, host=host, time_ns=now)
+        record.update(source_code(folder, known_secrets()))
         with open(os.path.join(folder, RECORD), "w") as file:
             json.dump(record, file)
     except OSError as problem:

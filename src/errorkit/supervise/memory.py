@@ -5,6 +5,10 @@ from __future__ import annotations
 import os
 import re
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..read.runs.node import Memory
+
 _ROOT = "/sys/fs/cgroup"
 _NO_LIMIT = 2**62  # Version 1 has no word for that, and gives a huge number.
 
@@ -56,7 +60,7 @@ class Gauge:
         self._cgroup = _tightest()
         self._used: int | None = None
 
-    def read(self) -> dict[str, int | None] | None:
+    def read(self) -> Memory | None:
         if self._cgroup is None:
             return None
         most, folder = self._cgroup

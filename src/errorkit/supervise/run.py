@@ -14,6 +14,7 @@ from typing import Any
 from .. import api
 from ..launch.child_failed import ChildFailedError
 from ..launch.process_failure import ProcessFailure
+from ..read.runs.node import ProcessRow
 from ..rules import Rule
 from . import call
 from .job import Job, error_file, python_command
@@ -71,7 +72,7 @@ def run(
 
 
 def _error(name: str, outcome: dict[str, Any], rules: list[Rule]) -> ChildFailedError:
-    def failure(rank: int, row: dict[str, Any]) -> ProcessFailure:
+    def failure(rank: int, row: ProcessRow) -> ProcessFailure:
         code, file = row.get("exit_code") or outcome["status"], error_file(outcome["node"], rank)
         return ProcessFailure(rank, row["pid"], code, file, stopped="stopped_ns" in row)
 

@@ -19,6 +19,10 @@ from ..capture.guard import guarded
 from .descriptors import ready
 from .job import python_command, start_helper
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ..model import Kind
+
 _SHELLS = ("sh", "ash", "bash", "busybox", "dash", "fish", "ksh", "mksh", "tcsh", "zsh")
 _STOP_REQUESTS = {"SIGHUP": "hung up on", "SIGINT": "interrupted", "SIGQUIT": "told to quit", "SIGTERM": "told to stop"}
 
@@ -35,7 +39,7 @@ _ANSWER_SECONDS = 5
 _LOOK_SECONDS = 0.2
 
 
-def stop_meant_by(number: int) -> tuple[str, str] | None:
+def stop_meant_by(number: int) -> tuple[Kind, str] | None:
     """Return the kind of stop that a signal from outside is, if it is one, and words for it."""
     name = next((each.name for each in signal.Signals if each == number), "")
     end = os.environ.get("SLURM_JOB_END_TIME", "")

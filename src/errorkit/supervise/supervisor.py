@@ -23,7 +23,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import subprocess
     from collections.abc import Callable
-    from typing import Any
+
+    from ..model import Kind
+    from ..read.runs.node import NodeRecord, Stop
 
 TIMED_OUT = 124
 _SETTLE = 0.25  # After a rank fails, for the others to write down what they were already raising.
@@ -52,7 +54,7 @@ class Supervisor:
         self._lifeline: Lifeline | None = None
         self._suspension = Suspension()
         self._status: int | None = None
-        self._stop: dict[str, Any] | None = None
+        self._stop: Stop | None = None
         self._timers: dict[Callable[[], object], float] = {}
         self._stopping = False
         self._give_up = 0.0  # Until then, a stop waits for descendants too.
@@ -92,7 +94,7 @@ class Supervisor:
         """Pass on the last of the output, and return the status, which is not 0 if some was lost."""
         if not self.wait_for_reader(self.relay.drained, [1, 2]):
             self.relay.trouble = "some output was lost, as its reader had stalled"
-            return status or self._status or 128 + signal.Signals[(self._stop or {})["signal"]]
+            return status or self._status or 128 + signal.Signals[(self._stop or {}).get("signal") or "SIGTERM"]
         return self.relay.settle(status)
 
     def wait_for_reader(self, done: Callable[[float], bool], streams: list[int]) -> bool:
@@ -252,15 +254,15 @@ class Supervisor:
         self._after(1, self._answer_inspections)
         if (wanted := self.folder.inspections()) > self.folder.record["inspected"]:
             self._take_stacks()
-            self._publish(inspected=wanted)
+            self._publish({"inspected": wanted})
 
-    def _publish(self, **more: object) -> None:
+    def _publish(self, more: NodeRecord | None = None) -> None:
         """Add to the folder what a report needs, while the job still runs."""
         if self.folder is not None:
             from .evidence import gather
 
             output, fields = gather(self.folder.path, self.relay.tail)
-            self.folder.record.update(processes=self.descendants.table(), **fields, **more)
+            self.folder.record.update({"processes": self.descendants.table(), **fields, **(more or {})})
             try:
                 self.folder.write("output.log", output)
                 self.folder.update()
@@ -279,14 +281,14 @@ class Supervisor:
             finally:
                 self.folder.update(stop=None)
 
-    def _note_stop(self, kind: str, message: str, signal: str | None = None, time_ns: int | None = None) -> None:
+    def _note_stop(self, kind: Kind, message: str, signal: str | None = None, time_ns: int | None = None) -> None:
         if self._stop is None and not self._stopping:
             self._stop = {"kind": kind, "message": message, "signal": signal, "time_ns": time_ns or time.time_ns()}
             if self.folder is not None:
                 self.folder.record["stop"] = self._stop
                 guarded(self.folder.update, quiet=True)
 
-    def _end(self, kind: str, message: str) -> None:
+    def _end(self, kind: Kind, message: str) -> None:
         self._note_stop(kind, message)
         self._status = self._status or TIMED_OUT
         self._begin_stopping()
@@ -318,5 +320,5 @@ class Supervisor:
         if kills := memory.kills() - kills_before:
             fields["oom"] = {"kills": kills, "limit": memory.limit()}
         stopped = status and self._stop and time.time_ns() - self._stop["time_ns"] < _STALE_STOP_NS
-        processes = self.descendants.table()
-        folder.finish(output, exit_code=status, stop=self._stop if stopped else None, processes=processes, **fields)
+        fields["stop"], fields["processes"] = self._stop if stopped else None, self.descendants.table()
+        folder.finish(output, {"exit_code": status, **fields})

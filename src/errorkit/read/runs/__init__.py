@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from ... import limits
 from ...evidence import Account, Evidence, What, Who
 from ...rules import Rule
-from ..jsonfile import complaint, integer
+from ..jsonfile import complaint
 from .accounts import NodeReader
 from .node import RECORD, Node
 
@@ -82,7 +82,7 @@ def _read_run(
     run.earlier = list(attempts.items())
     if len(lost) == len(nodes):
         run.state = "unknown"
-    expected = max(integer(node.record.get("nodes")) or 0 for node in nodes)
+    expected = max(node.record.get("nodes", 0) for node in nodes)
     if len(nodes) < expected:
         problems.append(f"Only {len(nodes):,} of the job's {expected:,} supervisors are in this evidence.")
     return run
@@ -104,7 +104,7 @@ def _lost(nodes: Iterable[Node]) -> set[str]:
         newest = max(newest, node.written)
         if node.exit_code is None and not node.record.get("snapshot"):
             unended[node] = node.record.get("beat")
-    interval = min(60, max([1, *(integer(node.record.get("beat_seconds")) or 1 for node in unended)]))
+    interval = min(60, max([1, *(node.record.get("beat_seconds", 1) for node in unended)]))
     lost = {node for node in unended if newest - node.written > _SURELY_LOST_BEATS * interval}
     silent = unended.keys() - lost
     deadline = time.monotonic() + _MISSED_BEATS * interval
@@ -126,7 +126,8 @@ def _vanished(node: Node, evidence: Evidence, lost: int, nodes: int) -> Account:
     if ranks and ranks[-1] - ranks[0] >= len(ranks):
         held = ", with ranks " + ", ".join(map(str, ranks))
     who = Who(ranks[0] if len(ranks) == 1 else None, host=node.host, ranks=tuple(ranks))
-    used, before, limit = (integer(node.part("memory").get(key)) or 0 for key in ("used", "before", "limit"))
+    gauge = node.record.get("memory") or {}
+    used, before, limit = gauge.get("used", 0), gauge.get("before"), gauge.get("limit")
     memory = f", last seen using {used / limits.MIB:,.0f} MiB of {limit / limits.MIB:,.0f} MiB" if limit else ""
     account = Account("supervisor", who, What(), source=f"{node.path}:1", ended="job", unsure=True)
     # Kubernetes, and Slurm if so set, answer a memory kill by killing the whole cgroup, and with it the supervisor.

@@ -8,7 +8,6 @@ from ...evidence import Account, Afterwards, Evidence, Instant, Process, Sender,
 from ...model import Error, headline
 from ...rules import Rule
 from ..decode import Source
-from ..jsonfile import integer, text
 from ..logs import Log
 from ..logs.accounts import logged_before, take_fatal_message
 from ..logs.line_kinds import last_words, points_back
@@ -23,7 +22,7 @@ _UNHOOKED = (
 class NodeReader:
     def __init__(self, node: Node, problems: list[str]) -> None:
         self.node, self.problems = node, problems
-        self.clock = text(node.record.get("clock")) or node.folder
+        self.clock = node.record.get("clock") or node.folder
         self.files = ProcessFiles(node, problems)
         self.journals = self.files.journals
         self.table = Table(node, self.files)
@@ -45,12 +44,12 @@ class NodeReader:
         result = self._last_attempt(accounts, log)
         result.accounts = [*self._blame_memory(result.accounts), *logged_before(accounts), *self._stop()]
         result.accounts += list(self._output_trouble(result.accounts))
-        witnesses = (self.node.record, *(each.process for each in self.journals.values()))
-        result.world_size = max(integer(each.get("world_size")) or 0 for each in witnesses) or None
+        sizes = (self.node.record.get("world_size"), *(each.number("world_size") for each in self.journals.values()))
+        result.world_size = max(each or 0 for each in sizes) or None
         return result
 
     def _read_output(self, rules: Sequence[Rule]) -> Evidence:
-        if (kept := integer(self.node.record.get("output_kept"))) is not None:
+        if (kept := self.node.record.get("output_kept")) is not None:
             self.problems.append(f"There was room for only the last {kept:,} bytes of output.")
         elif self.node.record.get("output_dropped") and self.node.exit_code:
             self.problems.append(f"Only the last {limits.OUTPUT_BYTES // limits.MIB} MiB of output were kept and read.")
@@ -85,7 +84,7 @@ class NodeReader:
     def _with_last_words(self, what: What, process: Process | None) -> What:
         if own := process and self.complaints.get(process.name.removesuffix(".py").rpartition(".")[2]):
             return what._replace(message=own, own_words=True)
-        stderr = self.node.rows("stderr", str)
+        stderr = self.node.record.get("stderr", [])
         words = last_words(self.tail, self.fatal_message, stderr)
         if not words and stderr and self.node.record.get("stderr_may_be_last") and stderr[-1].strip() in self.tail:
             words = last_words([stderr[-1].strip()], "", stderr)
@@ -193,7 +192,8 @@ class NodeReader:
 
     def _blame_memory(self, accounts: list[Account]) -> list[Account]:
         """The kernel counts memory kills and names no process, so they are laid on the largest that were killed."""
-        kills, limit = (integer(self.node.part("oom").get(key)) or 0 for key in ("kills", "limit"))
+        oom = self.node.record.get("oom", {})
+        kills, limit = oom.get("kills", 0), oom.get("limit")
         deaths = [each for each in accounts if kills > 0 and each.what.sender != "launcher" and not each.what.chain]
         killed = [each for each in deaths if each.what.signal == "SIGKILL"]
         killed.sort(key=lambda each: (-self.table.memory.get(each.who.pid, 0), each.time_ns is None))
@@ -208,24 +208,24 @@ class NodeReader:
 
     def _output_trouble(self, accounts: list[Account]) -> Iterator[Account]:
         """Output that could not be written is the cause if it alone failed the job, or if the job died of it."""
-        trouble = self.node.part("output_trouble")
-        if not (message := text(trouble.get("message"))):
+        trouble = self.node.record.get("output_trouble", {})
+        if not (message := trouble.get("message")):
             return
         met = any(error.type == "BrokenPipeError" for each in accounts for error in each.what.chain)
         if trouble.get("fatal") or met:
             what = What("exit", message=message, own_words=True)
-            when = self._instant(integer(self.node.record.get("time_ns")))
+            when = self._instant(self.node.record.get("time_ns"))
             yield Account("supervisor", Who(host=self.node.host), what, when, f"{self.node.path}:1", "job")
         else:
             self.problems.append(f"{message[0].upper()}{message[1:]}.")
 
     def _stop(self) -> Iterator[Account]:
         if stop := self.node.stop:
-            time = integer(stop.get("time_ns"))
+            time = stop.get("time_ns")
             yield Account(
                 "supervisor",
                 Who(host=self.node.host),
-                What(stop["kind"], signal=text(stop.get("signal")), message=text(stop.get("message")) or ""),
+                What(stop["kind"], signal=stop.get("signal"), message=stop.get("message", "")),
                 self._instant(time),
                 f"{self.node.path}:1",
                 "job",

@@ -2,18 +2,88 @@
 
 import os
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypedDict
 
 from ... import limits
-from ...evidence import STOP_KINDS, Account, Process, Sample
+from ...evidence import STOP_KINDS, Account, Loop, Process, Sample
+from ...model import Kind
 from .. import errorfile, jsonfile
 from ..journal import SAMPLE_SUFFIXES, SUFFIX, Event, Journal, collective, read_journal, read_samples
-from ..jsonfile import integer, text
+from ..jsonfile import integer
 
 RECORD = "node.json"
 
 _FILE_CLOCK_NS = 5 * 10**6  # Files are dated by a clock that ticks every few milliseconds.
 _START_UP_NS = 2 * 10**9
+
+
+class ProcessRow(TypedDict, total=False):
+    pid: int
+    parent: int  # The supervisor's own commands have none.
+    name: str
+    rank: int | None
+    python: bool  # It should have loaded the hook.
+    memory: int | None  # Resident bytes, when last seen.
+    started_ns: int
+    stopped_ns: int  # When the supervisor first signalled it.
+    killed: bool
+    ended_ns: int
+    exit_code: int
+
+
+class Stop(TypedDict, total=False):
+    kind: Kind
+    message: str
+    signal: str | None
+    time_ns: int
+
+
+class Memory(TypedDict, total=False):
+    used: int
+    before: int | None  # At the beat before.
+    limit: int
+    kills: int  # By the kernel, while the job ran.
+
+
+class OutputTrouble(TypedDict, total=False):
+    message: str
+    fatal: bool  # It alone failed the job.
+
+
+class NodeRecord(TypedDict, total=False):
+    """node.json. A reader may find any key missing, and takes one of the wrong type for missing."""
+
+    errorkit_node: int  # The format's version. It comes first, as the mark of such a file.
+    host: str
+    clock: str  # Times compare only where this is the same.
+    nodes: int
+    launcher: str | None
+    world_size: int | None
+    container: bool
+    snapshot: bool  # `inspect` wrote it, so it has no heartbeat.
+
+    # With each heartbeat
+    beat: int
+    beat_seconds: int
+    time_ns: int
+    memory: Memory | None
+    processes: list[ProcessRow]
+    pruned: bool  # The files of old processes were deleted.
+    inspected: int  # The requests that were answered.
+    stop: Stop | None
+
+    # When there is something to explain
+    stderr: list[str]  # Its last lines.
+    stderr_may_be_last: bool
+    output_dropped: int  # Bytes.
+    sources: dict[str, str]  # The lines that stacks point at, by "FILE:LINE".
+    loops: dict[str, list[Loop]]  # Around those lines.
+
+    # At the end
+    exit_code: int
+    oom: Memory
+    output_kept: int  # Bytes, if there was no room for all.
+    output_trouble: OutputTrouble
 
 
 def is_node(folder: str) -> bool:
@@ -38,15 +108,9 @@ class Node:
         record, self.written = jsonfile.load(self.path), os.stat(self.path).st_mtime
         if type(record) is not dict or "errorkit_node" not in record:
             raise ValueError("is not a supervisor's record")
-        self.record: dict[str, Any] = record
-        self.host, self.exit_code = text(record.get("host")), integer(record.get("exit_code"))
-        self.stop = self.part("stop") if self.part("stop").get("kind") in STOP_KINDS else {}
-
-    def part(self, key: str) -> dict[str, Any]:
-        return self.record[key] if type(self.record.get(key)) is dict else {}
-
-    def rows(self, key: str, kind: type) -> list[Any]:
-        return [row for row in self.record[key] if type(row) is kind] if type(self.record.get(key)) is list else []
+        self.record: NodeRecord = jsonfile.checker(NodeRecord)(record)
+        self.host, self.exit_code, stop = self.record.get("host"), self.record.get("exit_code"), self.record.get("stop")
+        self.stop = stop if stop and stop.get("kind") in STOP_KINDS else None
 
 
 class ProcessFiles:
@@ -57,7 +121,7 @@ class ProcessFiles:
         self.records: list[tuple[Account, dict[str, Any]]] = []  # Each with how the hook came by it.
         self.contexts: dict[int | None, dict[str, object] | None] = {}
         self.samples: dict[int | None, dict[str, list[Sample]]] = {}  # By pid, and then by suffix.
-        self._sources, self._loops = node.part("sources"), node.part("loops")
+        self._sources, self._loops = node.record.get("sources", {}), node.record.get("loops", {})
         # The pid and the start time are in each name, so a process that reused a pid comes after the first.
         for entry in sorted(os.scandir(node.folder), key=lambda entry: entry.name):
             try:
@@ -71,7 +135,7 @@ class ProcessFiles:
     def _read(self, name: str, path: str) -> None:
         if name.endswith(SUFFIX) and (pid := (journal := read_journal(path)).number("pid")):
             code = self._sources.get
-            journal.stack = tuple(each._replace(code=text(code(f"{each.file}:{each.line}"))) for each in journal.stack)
+            journal.stack = tuple(each._replace(code=code(f"{each.file}:{each.line}")) for each in journal.stack)
             self.journals[pid] = journal
         elif name.endswith(SAMPLE_SUFFIXES):
             samples = read_samples(read_journal(path), self._sources, self._loops)
@@ -95,7 +159,7 @@ class Table:
         self.obeyed: set[int | None] = set()  # Those that called exit from their handler of a stop signal.
         self.pythons: list[int] = []  # Interpreters that ran for long enough to have loaded the hook.
         self._blank = Process(
-            node.host, 0, None, "process", source=f"{node.path}:1", seen_ns=integer(node.record.get("time_ns"))
+            node.host, 0, None, "process", source=f"{node.path}:1", seen_ns=node.record.get("time_ns")
         )
 
         # The better informed witnesses come last.
@@ -107,7 +171,7 @@ class Table:
         # Under `srun torchrun`, Slurm's task is the launcher, and only torchrun's workers are ranks.
         launchers = {each.process.get("launcher") for each in journals.values()}
         self._ranking = "torchrun" if "torchrun" in launchers else None
-        for row in node.rows("processes", dict):
+        for row in node.record.get("processes", []):
             self._add_row(row, node.record.get("launcher"))
         self._seen_to_end = {pid: each.ended_ns for pid, each in self.processes.items()}
         for witness, name, event in events:
@@ -134,14 +198,14 @@ class Table:
     def _rank(self, rank: object, launcher: object) -> int | None:
         return integer(rank) if self._ranking in (None, launcher) else None
 
-    def _add_row(self, row: dict[str, Any], launcher: object) -> None:
-        if pid := integer(row.get("pid")):
-            numbers = {key: integer(row.get(key)) for key in ("parent", "started_ns", "ended_ns", "exit_code")}
-            self.update(pid, name=text(row.get("name")), rank=self._rank(row.get("rank"), launcher), **numbers)
-            self.memory[pid] = integer(row.get("memory")) or 0
-            if stopped := integer(row.get("stopped_ns")):
+    def _add_row(self, row: ProcessRow, launcher: object) -> None:
+        if pid := row.get("pid"):
+            numbers = {key: row.get(key) for key in ("parent", "started_ns", "ended_ns", "exit_code")}
+            self.update(pid, name=row.get("name"), rank=self._rank(row.get("rank"), launcher), **numbers)
+            self.memory[pid] = row.get("memory") or 0
+            if stopped := row.get("stopped_ns"):
                 self.signalled[pid] = stopped
-            started = numbers["started_ns"] or 0
+            started = row.get("started_ns", 0)
             if row.get("python") and not started < (stopped or 0) < started + _START_UP_NS:
                 self.pythons.append(pid)
             if row.get("killed"):
@@ -209,7 +273,7 @@ class Table:
 
     def _date_crashes(self, node: Node, journals: dict[int, Journal]) -> None:
         """A journal's date tells when its process crashed, once that is put on the node's clock."""
-        now = integer(node.record.get("time_ns"))
+        now = node.record.get("time_ns")
         for pid, journal in journals.items():
             if now and journal.fatal:
                 ended = max(now - int((node.written - journal.written) * 1e9), journal.number("time") or 0)
