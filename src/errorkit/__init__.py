@@ -7,7 +7,7 @@ from .capture.context import set_context
 from .capture.handler import ErrorHandler, get_error_handler
 from .capture.record import record
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ChildFailedError",

@@ -1,4 +1,4 @@
-"""Every bound in errorkit. Whatever is cut to fit one says so."""
+"""The bounds on what errorkit keeps. docs/guarantees.md says what happens past each, and which cuts leave no mark."""
 
 KIB = 1024
 MIB = 1024 * KIB

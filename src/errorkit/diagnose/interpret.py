@@ -9,7 +9,7 @@ from .. import exits, limits
 from ..evidence import Account, What
 from ..model import TITLES, Error, Frame, Kind, Role, headline, own_frame, without_c_stack, zeroed
 from ..rules import RULES, Rule
-from ..rules.rule import BUG, CHILD, CONTROL_FLOW, MEMORY_KILL, MISSING, WAIT
+from ..rules.rule import BUG, CHILD, CONTROL_FLOW, MEMORY_KILL, MISSING, SETUP, WAIT
 from .events import Event, Signature, Symptom
 
 _MATCHED_CHARS = 1000
@@ -17,7 +17,7 @@ _NUMBER = re.compile(r"-?[0-9]{1,10}")
 _INCIDENTAL = re.compile(r"0x[0-9a-f]+|\b(?=[a-f]*0)[0a-f-]{8,}\b|(?:/var)?/tmp/[^\s'\"]*|\btmp\w{6,}|0[0.]*")
 _QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
 _REASON = re.compile(r"[^:]{0,40}: (?P<reason>\S+ \S.*)")
-_BROAD = (None, BUG, MISSING, CONTROL_FLOW, "setup")  # Two errors of such a category need not be one cause.
+_BROAD = (None, BUG, MISSING, CONTROL_FLOW, SETUP)  # Two errors of such a category need not be one cause.
 _Known = tuple[Rule | None, Role, str | None, Signature, tuple[object, object]]
 
 _REASON_BELOW = re.compile(

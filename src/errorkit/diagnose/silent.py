@@ -33,7 +33,7 @@ def infer(job: Job, root: Event, doubted: bool, hang: Hang | None) -> Account | 
         return _before_a_crowd(root, job)
     if found := _gone(fallout, job) or hung:
         return found
-    return None if blamed else named(fallout) or (None if stops else _unheard(fallout, job))
+    return None if blamed else _named(fallout) or (None if stops else _unheard(fallout, job))
 
 
 def _before_a_crowd(error: Event, job: Job) -> Account | None:
@@ -87,7 +87,7 @@ def _did(fallout: Event) -> str:
     return (fallout.symptom.rule and fallout.symptom.rule.summary) or "failed"
 
 
-def named(fallout: list[Event]) -> Account | None:
+def _named(fallout: list[Event]) -> Account | None:
     return _missed_barrier(fallout) or _stuck_watchdog(fallout) or _behind(fallout)
 
 

@@ -9,10 +9,13 @@ from typing import NamedTuple
 
 from .. import limits
 from . import torchrun
-from .journal import SUFFIX
+from .journal import SUFFIX, read_crash
 from .jsonfile import complaint
 from .runs import run_of
 from .runs.node import RECORD, is_node
+
+# Files that their extension gives away, each with its reader. JSON and logs are told apart by their contents.
+READERS = {SUFFIX: read_crash}
 
 PACKED = r"(?:\.(?:gz|bz2|xz|zst))?$"
 _PART = rf"(?:[.-][\d-]+)?{PACKED}"
@@ -117,7 +120,7 @@ class _Finder:
                 self._problems.append(f"{entry.path} is over {limits.FOLDER_DEPTH} folders deep, and was not read.")
             elif is_folder:
                 yield from self.within(entry.path, depth + 1)
-            elif is_file and (entry.name.endswith((".json", SUFFIX)) or _may_be_text(entry.name)):
+            elif is_file and (entry.name.endswith((".json", *READERS)) or _may_be_text(entry.name)):
                 yield entry.path
             elif is_file and not _NO_LOG.search(entry.name):
                 self.unread.append(entry.path)

@@ -99,6 +99,12 @@ def read_journal(path: str) -> Journal:
     return journal
 
 
+def read_crash(path: str) -> tuple[list[Account], int | None]:
+    """Return the crash in a journal that lies beside an error file, if it holds one, and its launcher's attempt."""
+    journal = read_journal(path)
+    return [crash] if (crash := journal.crash()) else [], journal.number("attempt")
+
+
 def crash_site(lines: Iterable[re.Match[str]]) -> list[Frame]:
     """Return the frames between the signal's handler and the interpreter's loop, innermost first.
 

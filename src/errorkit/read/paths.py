@@ -13,8 +13,7 @@ from ..model import Report
 from ..rules import Rule
 from . import errorfile, jsonfile, torchrun
 from .decode import Source, text_of
-from .folders import Found, is_named_as_a_log, rotations
-from .journal import SUFFIX, read_journal
+from .folders import READERS, Found, is_named_as_a_log, rotations
 from .logs import Log
 from .logs.line_kinds import final_trouble
 from .runs import read_runs
@@ -117,10 +116,10 @@ class _Reader:
         if path == "-":
             self._read_stream(sys.stdin.buffer, _STDIN, named)
             return
-        if path.endswith(SUFFIX):
-            journal = read_journal(path)
-            if crash := journal.crash():
-                self._home(path, None, journal.number("attempt")).accounts.append(crash)
+        if read := READERS.get(path[path.rfind(".") :]):
+            accounts, attempt = read(path)
+            if accounts:
+                self._home(path, None, attempt).accounts += accounts
             return
         # Setting up a buffer takes longer than reading a record. A pipe needs one, or its reads come up short.
         with open(path, "rb", buffering=-1 if named and not path.endswith(".json") else 0) as file:

@@ -1,6 +1,6 @@
 """Errors that go wrong by themselves, and deaths with no exception."""
 
-from .rule import BUG, HARDWARE, MISMATCH, MISSING, PREEMPTED, Rule
+from .rule import BUG, HARDWARE, MISMATCH, MISSING, PREEMPTED, SETUP, Rule
 
 # Those for which NVIDIA's catalogue asks for a reset or a repair, less 109, which applications cause too.
 HARDWARE_XIDS = "46|48|54|62|64|74|79|95|110|119|120|136|140|143|155|156|158"
@@ -88,7 +88,7 @@ CAUSES = (
         r"(?:are |is |was |were )?(?:found|available|detected)"
         r"|no (?:CUDA|ROCm)-capable device|Found no NVIDIA driver|busy or unavailable|CUDA (?:is )?(?:not |un)available"
         r"|CUDA driver initialization failed|CUDA unknown error|not detect(?:ed)? any GPU",
-        category="setup",
+        category=SETUP,
         advice="Check that the job asked for GPUs, and that nvidia-smi or rocm-smi sees them on that host. If only "
         "one host fails, suspect its driver.",
         example="ValueError: ProcessGroupNCCL is only supported with GPUs, no GPUs found!",
@@ -97,7 +97,7 @@ CAUSES = (
     Rule(
         name="gpu-count",
         pattern=r"invalid device ordinal|Duplicate GPU detected",
-        category="setup",
+        category=SETUP,
         retryable=False,
         advice="Start no more processes on a node than it has GPUs, and check CUDA_VISIBLE_DEVICES.",
         example="RuntimeError: CUDA error: invalid device ordinal",
@@ -107,7 +107,7 @@ CAUSES = (
         name="port-in-use",
         pattern=r"(?i)\b(?:address|port)\b.{0,30}(?:already (?:in use|used|bound)|is (?:in use|busy|not available))"
         r"|EADDRINUSE|server socket has failed to listen",
-        category="setup",
+        category=SETUP,
         advice="Another process holds the port, often an earlier run. End it, or choose another port.",
         example="OSError: [Errno 98] Address already in use",
         near_miss="OSError: [Errno 99] Cannot assign requested address",
@@ -157,7 +157,7 @@ CAUSES = (
     Rule(
         name="too-few-slots",
         pattern=r"not enough slots available|More processors requested than permitted",
-        category="setup",
+        category=SETUP,
         retryable=False,
         advice="Start no more tasks than the job has processors, or ask the scheduler for more.",
         example="There are not enough slots available in the system to satisfy the 8 slots",
@@ -166,7 +166,7 @@ CAUSES = (
     Rule(
         name="launch-failed",
         pattern=r"Task launch for .{0,80} failed on node",
-        category="setup",
+        category=SETUP,
         advice="Slurm could not start tasks on that node. Check it with `scontrol show node`, or leave it out.",
         example="Task launch for StepId=8.0 failed on node n7: Communication connection failure",
         near_miss="RuntimeError: kernel launch failed on node 3 of the graph",
@@ -174,7 +174,7 @@ CAUSES = (
     Rule(
         name="nccl-setup",
         pattern=r"NCCL.{0,200}(?:invalid usage|invalid argument|internal error)|no socket interface found",
-        category="setup",
+        category=SETUP,
         advice="Run again with NCCL_DEBUG=INFO, and read the first WARN line.",
         example="torch.distributed.DistBackendError: NCCL error in: NCCLUtils.hpp:275, invalid usage",
         near_miss="ValueError: invalid usage of --backend",
@@ -194,7 +194,7 @@ BY_TYPE = (
     Rule(
         name="import",
         pattern=r"^(?:ModuleNotFoundError|ImportError)\b",
-        category="setup",
+        category=SETUP,
         retryable=False,
         advice="Check that this node runs the environment you expect, and that its packages match each other.",
         example="ModuleNotFoundError: No module named 'yaml'",

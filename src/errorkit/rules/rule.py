@@ -28,6 +28,7 @@ COLLECTIVE = "collective"  # Another process of the job did not arrive in time.
 CONNECTION = "connection"  # It hung up, or could not be reached.
 WAIT = "wait"  # It did not answer in time.
 MISSING = "missing"  # What an earlier step should have made is not there.
+SETUP = "setup"  # The job was installed or started wrongly.
 HARDWARE = "hardware"
 MEMORY_KILL = "memory-kill"
 INTERRUPT = "interrupt"

@@ -150,7 +150,7 @@ def _cpu_time(pid: int, task: int) -> int | None:
         return None
 
 
-class _Subject:
+class _Inspected:
     """One process. Raises psutil.Error if it has ended."""
 
     def __init__(self, process: psutil.Process) -> None:
@@ -214,30 +214,30 @@ class _Subject:
 
 def _save(processes: list[psutil.Process], root: str, seconds: float, native: bool) -> tuple[str, list[str]]:
     """Returns the node's folder within `root`, and notes for the report."""
-    subjects = []
+    inspected = []
     for process in processes[: limits.INSPECTED]:
         with contextlib.suppress(psutil.Error):
-            subjects.append(_Subject(process))
-    if not subjects:
+            inspected.append(_Inspected(process))
+    if not inspected:
         raise ValueError("That process has ended.")
-    host = identity.named_host(subjects[-1].env) or identity.host()
+    host = identity.named_host(inspected[-1].env) or identity.host()
     with ThreadPoolExecutor(py_spy.AT_ONCE) as pool:
-        list(pool.map(_Subject.look, subjects))
+        list(pool.map(_Inspected.look, inspected))
         deadline = time.monotonic() + seconds - _PAUSE
         while time.monotonic() < deadline:
             time.sleep(_PAUSE)
-            list(pool.map(_Subject.look, subjects))
+            list(pool.map(_Inspected.look, inspected))
         now = time.time_ns()
-        list(pool.map(lambda each: each.look(native=True), [each for each in subjects if native and each.python]))
-    subjects = [each for each in subjects if each.process.is_running()]
+        list(pool.map(lambda each: each.look(native=True), [each for each in inspected if native and each.python]))
+    inspected = [each for each in inspected if each.process.is_running()]
     known = {each.pid for each in processes} | {os.getpid()}
-    for parent in list(subjects):  # A child that has just begun is at work, and its parent may be waiting for that.
+    for parent in list(inspected):  # A child that has just begun is at work, and its parent may be waiting for that.
         with contextlib.suppress(psutil.Error):
-            subjects += [_Subject(each) for each in parent.process.children() if each.pid not in known]
+            inspected += [_Inspected(each) for each in parent.process.children() if each.pid not in known]
     try:
         # A second look at the same process begins another run, and one at another node's joins this one.
         folder = make_node_folder(os.path.abspath(root), "inspect", f"{host}-{processes[0].pid}")
-        for each in subjects:
+        for each in inspected:
             each.write(folder, host, now)
         record = NodeRecord(errorkit_node=1, snapshot=True, host=host, time_ns=now)
         record.update(source_code(folder, known_secrets()))
@@ -245,7 +245,7 @@ def _save(processes: list[psutil.Process], root: str, seconds: float, native: bo
             json.dump(record, file)
     except OSError as problem:
         raise ValueError(f"{root} cannot be written ({problem.strerror}).") from None
-    unread = [each.pid for each in subjects if each.trails and not each.read]
+    unread = [each.pid for each in inspected if each.trails and not each.read]
     notes = [f"py-spy could not read {len(unread):,} Python processes, such as {unread[0]}."] if unread else []
     if len(processes) > limits.INSPECTED:
         notes.append(f"Only {limits.INSPECTED:,} of {len(processes):,} processes were inspected.")
