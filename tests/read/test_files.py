@@ -9,6 +9,7 @@ import pytest
 
 import errorkit
 from errorkit import limits
+from errorkit.render import render
 from support import PEER_LOST, error_file, functions, traceback_text, write
 
 
@@ -257,3 +258,9 @@ def test_a_log_never_makes_errorkit_read_the_files_that_it_names():
         write("job.log", f'Traceback (most recent call last):\n  File "{secret}", line 1, in <module>\nKeyError: 1\n')
     )
     assert report.root_cause.frames[0].code is None
+
+
+def test_a_saved_report_opens_after_a_tool_has_quoted_its_numbers():
+    saved = json.loads(render(errorkit.explain(write("error.json", json.dumps(pytorch()))), "json"), parse_int=str)
+    assert saved["schema"] == "1"
+    assert errorkit.explain(write("report.json", json.dumps(saved))).root_cause.summary == "KeyError: 'é'"

@@ -126,7 +126,7 @@ def is_report(data: object) -> bool:
 
 def read_report(data: dict[str, Any]) -> Report:
     """Raises ValueError, with a phrase that can follow the file's name."""
-    if data["schema"] != SCHEMA:
+    if SCHEMA not in (data["schema"], integer(data["schema"])):
         raise ValueError(f"is a report of schema {str(data['schema'])[:20]}, and this errorkit reads schema {SCHEMA}")
     report: Report = _load(Report, data, "report")
     return report
