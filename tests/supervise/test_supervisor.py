@@ -324,3 +324,9 @@ def test_a_crash_that_came_before_its_pools_signal_is_no_answer_to_it(delay_ms, 
     report = errorkit.explain("run")
     assert [group.role for group in report.groups if group.example.signal == "SIGSEGV"] == [role]
     assert (report.confidence == "high") == (role == "cause")
+
+
+def test_a_job_that_succeeds_does_not_pay_for_the_log_readers():
+    imports = execute(PYTHON, "-X", "importtime", "-m", "errorkit", "run", "--dir", "kept", "--", "true").stderr
+    assert "errorkit.supervise.evidence" in imports
+    assert "errorkit.read.logs" not in imports

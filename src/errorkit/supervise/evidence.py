@@ -1,5 +1,7 @@
 """What a supervisor adds to its folder when there is something to explain, or `--dir` keeps it."""
 
+from __future__ import annotations
+
 import ast
 import contextlib
 import functools
@@ -8,16 +10,19 @@ import os
 import re
 import warnings
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from .. import limits
 from ..capture.guard import guarded
 from ..evidence import Loop, LoopKind
 from ..model import Frame
 from ..read.journal import SAMPLE_SUFFIXES, SUFFIX, read_journal, read_samples
-from ..read.runs.node import NodeRecord
 from ..redact import known_secrets, redact
 from ..rules.waits import COMMUNICATES
 from .relay import Tail
+
+if TYPE_CHECKING:  # Importing it loads the log readers, which a job that succeeds does not need.
+    from ..read.runs.node import NodeRecord
 
 _Loop = ast.For | ast.AsyncFor | ast.While
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
