@@ -197,10 +197,13 @@ def _triage(result: Triage, width: int, verbose: bool) -> list[Line]:
     return top + bottom
 
 
+def _heading(cause: Cause) -> str:
+    return f"{wording.plural(cause.count, 'job')}: {triage.summary(cause)}"
+
+
 def _cause(cause: Cause, facts: dict[str, str], width: int, verbose: bool) -> Iterator[Line]:
     yield []
-    heading = f"{wording.plural(cause.count, 'job')}: {triage.summary(cause)}"
-    yield from ([(line, "answer")] for line in wrap(heading, width, 10**6 if verbose else 2))
+    yield from ([(line, "answer")] for line in wrap(_heading(cause), width, 10**6 if verbose else 2))
     if verbose and cause.advice:
         facts["Try"] = wording.one_line(cause.advice)
     for label, value in facts.items():
@@ -212,9 +215,7 @@ def _cause(cause: Cause, facts: dict[str, str], width: int, verbose: bool) -> It
 def _causes_in_brief(causes: tuple[Cause, ...], width: int, room: int) -> Iterator[Line]:
     shown = causes if len(causes) < room else causes[: max(room - 2, 0)]
     yield from [[]] * (room > 1)
-    yield from (
-        [(cut(f"{wording.plural(cause.count, 'job')}: {triage.summary(cause)}", width), "answer")] for cause in shown
-    )
+    yield from ([(cut(_heading(cause), width), "answer")] for cause in shown)
     if rest := causes[len(shown) :]:
         jobs = wording.plural(sum(cause.count for cause in rest), "job")
         yield [(f"{wording.plural(len(rest), 'more reason')}, for {jobs}, with -v", "faint")]

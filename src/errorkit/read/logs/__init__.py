@@ -104,6 +104,7 @@ class _Reader:
         self._crowd, self._flood, self.lines_cut = Crowd(), Flood(), 0
         self._stream_limit = limits.STREAMS
         self._number = 1
+        self._in_traceback = False  # The line just parsed was part of one.
         self.effort, self.allowed = 0.0, math.inf
         self._to_follow = OPENING_LINES  # The first lines are read to learn how a run begins.
 

@@ -1,4 +1,4 @@
-"""The fatal errors of Java, Node, Go and Rust, pytest's failures, and the complaints of shells and small tools."""
+"""The fatal errors of Java, Node, Go and Rust, and the complaints of shells and small tools."""
 
 from functools import partial
 
