@@ -330,3 +330,22 @@ def test_a_job_that_succeeds_does_not_pay_for_the_log_readers():
     imports = execute(PYTHON, "-X", "importtime", "-m", "errorkit", "run", "--dir", "kept", "--", "true").stderr
     assert "errorkit.supervise.evidence" in imports
     assert "errorkit.read.logs" not in imports
+
+
+def test_a_stop_that_reaches_every_rank_before_the_supervisor_is_still_from_outside():
+    late = """
+        import os, signal, sys, time, types
+        from errorkit import cli
+        from errorkit.supervise import supervisor
+
+        def sleep(seconds):  # The supervisor's own copy of the signal comes only once it waits for one.
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(1)
+
+        supervisor.time = types.SimpleNamespace(**vars(time) | {"sleep": sleep})
+        sys.argv[1:] = ["run", "-n", "1", "--dir", "run", "--", "sh", "-c", "kill -TERM $$"]
+        sys.exit(cli.main())
+    """
+    assert execute(PYTHON, write("late.py", late)).returncode == 143
+    root = errorkit.explain("run").root_cause
+    assert (root.kind, root.message) == ("cancelled", "told to stop from outside (SIGTERM)")

@@ -77,8 +77,7 @@ class Supervisor:
                 guarded(self._suspension.follow, [command.pid for command in self._running()], quiet=True)
             self._run_timers()
         status = self._status or 0
-        if status - 128 in (signal.SIGINT, signal.SIGTERM) and self._stop is None:
-            time.sleep(0.05)  # Whoever signalled the command may be about to signal this process too.
+        self._wait_for_own_signal()
         self._stop = self._stop if status else None  # The job got over it.
         self._pass_on_signals(at_once=True)
         if self._lifeline is not None:
@@ -197,8 +196,14 @@ class Supervisor:
                     if self.job.nprocs:
                         self._after(_SETTLE, self._stop_other_ranks)
         if self._stop_other_ranks in self._timers and not self._running():
+            self._wait_for_own_signal()
             self._pass_on_signals(at_once=True)
             self._timers[self._stop_other_ranks] = 0
+
+    def _wait_for_own_signal(self) -> None:
+        """Whoever signalled the command may be about to signal this process too. That counts only before clean-up."""
+        if (self._status or 0) - 128 in (signal.SIGINT, signal.SIGTERM) and self._stop is None and not self._stopping:
+            time.sleep(0.05)
 
     def _stop_other_ranks(self) -> None:
         if not (self._stop and self._stop["signal"]):  # After one from outside, they are stopping in their own time.
