@@ -2,10 +2,12 @@
 
 import os
 import signal
+from pathlib import Path
 
 import psutil
 import pytest
 
+from errorkit.supervise.signals import WITNESS_SOURCE
 from support import CHECKPOINT, ERRORKIT, PATIENCE, PYTHON, RUN, execute, wait_for_file, wait_until, write
 
 
@@ -57,6 +59,9 @@ UNCOUNTED = {signal.SIGKILL, signal.SIGSTOP, signal.SIGCHLD, signal.SIGCONT}
 def test_every_signal_arrives_once(send, start):
     job = start(*RUN, PYTHON, write("job.py", COUNT), start_new_session=True, stdin=-1, bufsize=1)
     job.stdout.readline()
+    # Until the witness has started and unblocked its signals, its Python can discard a SIGPIPE or a SIGXFSZ.
+    (witness,) = (each for each in psutil.Process(job.pid).children() if WITNESS_SOURCE in each.cmdline())
+    wait_until(lambda: f"SigBlk:\t{0:016}" in Path(f"/proc/{witness.pid}/status").read_text())
     for numbers in (sorted(signal.valid_signals() - UNCOUNTED), [signal.SIGCONT], [signal.SIGRTMIN] * 5):
         print(len(numbers), file=job.stdin)
         for number in numbers:
