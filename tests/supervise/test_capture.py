@@ -110,6 +110,19 @@ def test_a_module_of_the_jobs_that_shadows_the_standard_library_is_not_run():
     assert (done.stdout, done.root["summary"]) == ("", "KeyError: 'x'")
 
 
+@pytest.mark.parametrize("when", ["atexit.register(complain)", "complain()"])
+def test_an_error_that_is_only_shown_by_the_excepthook_does_not_replace_the_fatal_one(when):
+    done = supervise_python(
+        "import atexit, sys\n"
+        "def complain():\n"
+        "    try: int('handle')\n"
+        "    except ValueError: sys.excepthook(*sys.exc_info())\n"
+        f"{when}\n"
+        "{}['x']\n"
+    )
+    assert (done.root["summary"], done.root["source"].endswith(".json:1")) == ("KeyError: 'x'", True)
+
+
 def test_a_replaced_excepthook():
     assert (
         supervise_python("import sys\nsys.excepthook = lambda *error: None\n{}['x']").root["summary"] == "KeyError: 'x'"

@@ -41,6 +41,7 @@ class Observer:
         self.stacks: Stacks | None = None
         self.events = self.thread_errors = self.exits = 0
         self.died = False  # The main thread's record is final.
+        self.reached_top = False  # That record's error went up through the whole script.
         self.died_ns: str | None = None  # When, if the record lacks what only the job's own code can tell.
         self.exiting = False  # The record is of a call to exit.
         self.looks_since_exit: int | None = None
@@ -85,7 +86,10 @@ class Observer:
             pass
 
     def uncaught(self, error: BaseException) -> None:
-        self.died = True
+        # Cython shows a destructor's error through the excepthook, and so may follow the fatal one with its own.
+        if self.reached_top and not _is_from_the_top(_traceback(error)):
+            return
+        self.died, self.reached_top = True, _is_from_the_top(_traceback(error))
         interrupted = issubclass(type(error), KeyboardInterrupt)
         self.exits += 1
         if self.exits <= limits.EXITS + 1:  # A job can call its excepthook, and go on.
@@ -218,7 +222,7 @@ class Observer:
             guarded(self.stacks.close, quiet=True)
         # pytest sets these variables too, for errors that did not reach the top.
         error, entry = getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)
-        if error is not None and entry is not None and entry.tb_frame.f_code.co_name in _TOP:
+        if error is not None and _is_from_the_top(entry):
             if not self.died:  # The job replaced sys.excepthook.
                 self.uncaught(error)
             if self.died_ns is not None:
@@ -256,6 +260,10 @@ class _ContextCopy:
 
 def _traceback(error: BaseException) -> Any:
     return vars(BaseException)["__traceback__"].__get__(error)
+
+
+def _is_from_the_top(entry: Any) -> bool:
+    return entry is not None and entry.tb_frame.f_code.co_name in _TOP
 
 
 def _identity(error: BaseException | None) -> tuple[int, int] | None:
