@@ -138,5 +138,10 @@ CHECKPOINT = """
     print("checkpointed after", len(seen))
     sys.exit(7)
 """
+NCCL_COUNTS = (
+    "[rank{0}]:[E101 10:00:00.1 ProcessGroupNCCL.cpp:1] [PG ID 0 PG GUID 0(default_pg) Rank {0}] "
+    "Received a dump signal due to a collective timeout from rank 0 and we will try our best to dump the debug info. "
+    "Last enqueued NCCL work: {1}, last completed NCCL work: {2}.\n"
+)
 PEER_LOST = "RuntimeError: [pair.cc:553] Connection closed by peer [10.0.0.1]:4100"
 TIMED_OUT = "RuntimeError: [unbound_buffer.cc:78] Timed out waiting 5000ms for recv operation to complete"

@@ -8,7 +8,7 @@ import pytest
 
 import errorkit
 from errorkit.render import render
-from support import ROOT, cli, write
+from support import NCCL_COUNTS, ROOT, cli, write
 
 STOP = 1_800_000_000 * 10**9
 LIBRARY = "/env/lib/python3.11/site-packages/"
@@ -52,8 +52,8 @@ def at(function, seconds=30, usual=0, asleep=True, busy=True, collective="", wor
     return "\n".join(rows) + "\n", workers
 
 
-def cancelled(*ranks, world_size=None, loops=None):
-    """A rank that is None had exited 0."""
+def cancelled(*ranks, world_size=None, loops=None, output=None):
+    """A rank that is None had exited 0. With `output`, the job ended by itself."""
     rows = []
 
     def add(process, rank, parent):
@@ -81,6 +81,9 @@ def cancelled(*ranks, world_size=None, loops=None):
         "sources": {f"/app/job.py:{LINES[name]}": code for name, code in SOURCES.items()},
         "loops": {f"/app/job.py:{LINES[name]}": [[kind, 1, 99]] for name, kind in (loops or {}).items()},
     }
+    if output:
+        record["stop"] = None
+        write("run/0001-job/n/output.log", output)
     write("run/0001-job/n/node.json", json.dumps(record))
     return errorkit.explain("run")
 
@@ -145,6 +148,26 @@ def test_verdicts(ranks, verdict):
 def test_a_loop_is_judged_by_its_kind_and_by_who_waits(kind, peer, moved, verdict):
     report = cancelled(at("draw", asleep=False, moved=moved), peer, loops={"draw": kind})
     assert (report.root_cause.kind, report.confidence) == verdict
+
+
+ON_THE_GPU = at("log", asleep=False, collective="open=True")
+
+
+@pytest.mark.parametrize(
+    ("odd", "enqueued", "verdict"),
+    [
+        (at("load"), 8, (1, "high", "stuck for 30 s in load (job.py:10), while 2 others timed out in item")),
+        # It came back after the timeout, in the minute before its peers aborted.
+        (at("draw", asleep=False, collective="open=True"), 8, (1, "high", "its last enqueued NCCL work is 8, while")),
+        # It had begun the collective too.
+        (at("draw", asleep=False, collective="open=True"), 9, (1, "medium", "waiting for peers for 30 s in draw")),
+    ],
+)
+def test_a_rank_that_is_only_told_of_nccls_timeout_has_not_timed_out(odd, enqueued, verdict):
+    output = "".join(NCCL_COUNTS.format(rank, count, 8) for rank, count in enumerate((9, enqueued, 9)))
+    report = cancelled(ON_THE_GPU, odd, ON_THE_GPU, output=output)
+    assert (report.root_cause.rank, report.confidence) == verdict[:2]
+    assert report.root_cause.summary.startswith(f"Hang: {verdict[2]}")
 
 
 def test_a_stay_within_a_loop_does_not_excuse_the_loop():

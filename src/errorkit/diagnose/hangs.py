@@ -1,5 +1,6 @@
 """Whether a job hung, and who held it up. docs/hangs.md has the method."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
@@ -24,6 +25,7 @@ _SUSPECTS: tuple[tuple[State, ...], ...] = (
 )
 
 T = TypeVar("T")
+_COUNTS = re.compile(r"enqueued (?:NCCL )?work: (-?\d{1,18}), last completed (?:NCCL )?work: (-?\d{1,18})")
 _MISMATCH = "PyTorch's flight recorder shows that its collective is not that of the others."
 _EVEN = ("all_reduce", "broadcast", "reduce", "all_gather")  # In the rest, ranks may rightly send different amounts.
 
@@ -43,7 +45,7 @@ def find(job: Job) -> Hang | None:
     ended_badly = any(job.evidence.statuses) and (stops or timeouts)
     if not (job.tree.processes and (ended_badly or job.evidence.state != "finished")):
         return None
-    timed_out = {each.who.rank for each in timeouts if each.who.rank is not None}
+    timed_out = {each.who.rank for each in timeouts if each.who.rank is not None and not _was_only_told(each)}
     times = [(each.who.host, each.account.time_ns) for each in stops + timeouts if each.account.recorded]
     # NCCL's timeout is only printed, and then the rank aborts.
     times += [(each.host, each.ended_ns) for each in (job.tree.ranks() if timed_out else ()) if each.rank in timed_out]
@@ -55,6 +57,18 @@ def find(job: Job) -> Hang | None:
     elif any(each.account.recorded and not any(map(each.follows, stops)) for each in fallout):
         return Hang(waits)  # A peer was lost before any stop.
     return _Search(job, waits, silence, first(timeouts) if timeouts else None, bool(moments)).hang()
+
+
+def nccl_counts(event: Event) -> tuple[int, int] | None:
+    """Return how many collectives a rank says that it has begun, and how many it has finished."""
+    counts = _COUNTS.search(event.symptom.headline)
+    return counts and (int(counts[1]), int(counts[2]))
+
+
+def _was_only_told(timeout: Event) -> bool:
+    """Every rank logs NCCL's timeout, and so does the one that never came."""
+    counts = nccl_counts(timeout)
+    return counts is not None and counts[0] == counts[1]
 
 
 class _Search:

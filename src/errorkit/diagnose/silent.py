@@ -12,7 +12,6 @@ from .hangs import Hang, left_early
 
 _MISSED_BARRIER = re.compile(r"Ranks? (?P<rank>\d{1,9})(?P<more>[\d, ]*) failed to pass monitoredBarrier")
 _GROUP = re.compile(r"PG GUID (\S+)|PG (?:ID )?(\d+)")
-_COUNTS = re.compile(r"enqueued (?:NCCL )?work: (-?\d{1,18}), last completed (?:NCCL )?work: (-?\d{1,18})")
 
 
 def infer(job: Job, root: Event, doubted: bool, hang: Hang | None) -> Account | None:
@@ -31,7 +30,9 @@ def infer(job: Job, root: Event, doubted: bool, hang: Hang | None) -> Account | 
         return None if blamed else hung
     if blamed and (root.identifies_process or not fallout):
         return _before_a_crowd(root, job)
-    if found := _gone(fallout, job) or hung:
+    # NCCL aborts a minute after its timeout. If all wait by then, only its counts show who had been late.
+    late = _behind(fallout) if hung and all(each.state == "collective" for each in stuck) else None
+    if found := _gone(fallout, job) or late or hung:
         return found
     return None if blamed else _named(fallout) or (None if stops else _unheard(fallout, job))
 
@@ -113,9 +114,9 @@ def _behind(fallout: list[Event]) -> Account | None:
     """Each rank counts the collectives that it has begun. One with fewer, and none of them open, never came."""
     groups: dict[object, list[tuple[int, int, Event]]] = defaultdict(list)
     for each in _of_rule(fallout, WORK_COUNT):
-        if counts := _COUNTS.search(each.symptom.headline):
+        if counts := hangs.nccl_counts(each):
             group = _GROUP.search(each.symptom.headline)
-            groups[group and group.groups()].append((int(counts[1]), int(counts[2]), each))
+            groups[group and group.groups()].append((*counts, each))
     for members in groups.values():
         ahead = max(enqueued for enqueued, _, _ in members)
         late = [(enqueued, each) for enqueued, completed, each in members if completed == enqueued < ahead]
