@@ -68,7 +68,12 @@ class Frame(NamedTuple):
 
     @property
     def in_library(self) -> bool:
-        return self.file is None or any(place in self.file for place in _LIBRARY_PLACES)
+        # Cython gives the path that a file had when it was built, and wheels seldom hold the source.
+        return is_installed(self) or (not self.code and (self.file or "").endswith((".pyx", ".pxi", ".pxd")))
+
+
+def is_installed(frame: Frame) -> bool:
+    return frame.file is None or any(place in frame.file for place in _LIBRARY_PLACES)
 
 
 def own_frame(frames: tuple[Frame, ...]) -> Frame | None:

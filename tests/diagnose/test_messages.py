@@ -2,14 +2,9 @@
 
 import pytest
 
-from support import explain_log, traceback_text
+from support import NCCL_COUNTS, explain_log, traceback_text
 
 NCCL = "torch.distributed.DistBackendError: NCCL error in: NCCLUtils.cpp:94, unhandled system error"
-COUNTS = (
-    "[rank{0}]:[E101 10:00:00.1 ProcessGroupNCCL.cpp:1] [PG ID 0 PG GUID 0(default_pg) Rank {0}] "
-    "Received a dump signal due to a collective timeout from rank 0 and we will try our best to dump the debug info. "
-    "Last enqueued NCCL work: {1}, last completed NCCL work: {2}.\n"
-)
 STUCK = "[rank{0}]:[F101 10:00:00.1 ProcessGroupNCCL.cpp:1] [PG ID 0 Rank {0}] ProcessGroupNCCL's watchdog got stuck\n"
 TIMEOUT = "RuntimeError: Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9, OpType=ALLREDUCE)"
 
@@ -88,7 +83,7 @@ def test_a_workflows_step_is_named(log, summary):
             ),
             3,
         ),
-        (COUNTS.format(0, 9, 8) + COUNTS.format(1, 9, 8) + COUNTS.format(2, 8, 8), 2),
+        (NCCL_COUNTS.format(0, 9, 8) + NCCL_COUNTS.format(1, 9, 8) + NCCL_COUNTS.format(2, 8, 8), 2),
         (traceback_text(TIMEOUT, prefix="[rank0]: ") + STUCK.format(1), 1),
     ],
 )
@@ -96,7 +91,9 @@ def test_the_culprit_that_a_timeout_names(log, rank):
     assert (root(log).kind, root(log).rank) == ("hang", rank)
 
 
-@pytest.mark.parametrize("log", [COUNTS.format(0, 9, 8) + COUNTS.format(1, 9, 8), STUCK.format(0) + STUCK.format(1)])
+@pytest.mark.parametrize(
+    "log", [NCCL_COUNTS.format(0, 9, 8) + NCCL_COUNTS.format(1, 9, 8), STUCK.format(0) + STUCK.format(1)]
+)
 def test_ranks_that_all_say_the_same_name_no_culprit(log):
     assert explain_log(log).confidence == "low"
 
@@ -110,6 +107,10 @@ def test_ranks_that_all_say_the_same_name_no_culprit(log):
             None,
             "nvidia-smi",
         ),
+        (traceback_text("cupy.cuda.memory.OutOfMemoryError: Out of memory allocating 9 bytes"), None, "nvidia-smi"),
+        (traceback_text("pool.OutOfMemoryError: Out of memory allocating 9 bytes"), None, "heap limit"),
+        (traceback_text("CUDADriverError: CUDA_ERROR_ILLEGAL_ADDRESS: bad access"), None, "CUDA_LAUNCH_BLOCKING"),
+        (traceback_text("CUDARuntimeError: cudaErrorLaunchFailure: it failed"), None, "CUDA_LAUNCH_BLOCKING"),
         (traceback_text("OSError: [Errno 24] Too many open files"), None, "ulimit -n"),
         ("NVRM: Xid (PCI:0000:b9:00): 79, pid=41, GPU has fallen off the bus.\n", True, "Suspect the GPU"),
         (
@@ -125,6 +126,41 @@ def test_ranks_that_all_say_the_same_name_no_culprit(log):
 def test_advice_and_whether_to_retry(log, retryable, advice):
     report = explain_log(log)
     assert (report.retryable, advice in report.advice) == (retryable, True)
+
+
+@pytest.mark.parametrize(
+    ("line", "is_a_cause"),
+    [
+        ("[PG 0 Rank 0]  failure detected by watchdog at work sequence id: 9 PG status: last enqueued work: 9", False),
+        ("Stack trace of the failed collective not found, potentially because FlightRecorder is disabled.", False),
+        ("[PG 0 Rank 0] First PG on this rank to signal dumping.", False),
+        ("[PG 0 Rank 0] Observed flight recorder dump signal from another rank via TCPStore.", False),
+        ("[PG 0 Rank 0] ProcessGroupNCCL preparing to dump debug info. Include stack trace: 1", False),
+        ("Could not write the stack trace of the sampler", True),
+    ],
+)
+def test_what_nccls_watchdog_logs_on_its_way_out_is_no_cause(line, is_a_cause):
+    log = (
+        f"[rank0]:[E101 10:00:00.1 P.cpp:1] {line}\n[rank1]:[E101 10:00:00.2 P.cpp:1] {line} Again.\n"
+        "[rank0]:[E101 10:00:00.3 P.cpp:1] [Rank 0] Watchdog caught collective operation timeout: WorkNCCL(SeqNum=9)\n"
+        "E0101 10:00:01.000 7 api.py:1] failed (exitcode: 1) local_rank: 2 (pid: 42) of binary: python\n"
+    )
+    assert any(line[-30:] in group.summary for group in explain_log(log).groups) == is_a_cause
+
+
+CYTHON = (
+    'Traceback (most recent call last):\n  File "/app/job.py", line 3, in load\n    table[key]\n'
+    '  File "tables/_index.pyx", line 90, in tables._index.find\n{}KeyError: 7\n'
+)
+
+
+@pytest.mark.parametrize(
+    ("source", "file"), [("", "/app/job.py:3"), ("    raise KeyError(key)\n", "tables/_index.pyx:90")]
+)
+def test_cython_with_no_source_is_a_library_and_keeps_its_fingerprint(source, file):
+    report = explain_log(CYTHON.format(source))
+    assert f"File        {file}\n" in str(report)
+    assert report.fingerprint == "f5127a24833e7557"  # As version 0.1.0 gives it.
 
 
 def test_an_applications_xid_does_not_blame_the_host():

@@ -7,7 +7,7 @@ from itertools import takewhile
 
 from .. import exits, limits
 from ..evidence import Account, What
-from ..model import TITLES, Error, Frame, Kind, Role, headline, own_frame, without_c_stack, zeroed
+from ..model import TITLES, Error, Frame, Kind, Role, headline, is_installed, without_c_stack, zeroed
 from ..rules import RULES, Rule
 from ..rules.rule import BUG, CHILD, CONTROL_FLOW, MEMORY_KILL, MISSING, SETUP, WAIT
 from .events import Event, Signature, Symptom
@@ -170,7 +170,8 @@ def _known(name: str, text: str, frames: tuple[Frame, ...], rule: Rule | None) -
     """Return a symptom's fields, from `rule` to `likeness`. Fingerprints are made of `signature`: keep it fixed."""
     frames = without_c_stack(frames)
     start, whole = (_INCIDENTAL.sub("#", zeroed(text[:length]).decode()) for length in (200, _MATCHED_CHARS))
-    own, category = own_frame(frames), rule.category if rule else None
+    own = next((frame for frame in reversed(frames) if not is_installed(frame)), None)
+    category = rule.category if rule else None
     # With a frame to tell bugs apart, a quoted value is only the data that set this one off.
     shape = (_QUOTED.sub("''", start) if frames else start)[:80]
     signature = name, shape, own.function if own else None, frames[-1].function if frames else None

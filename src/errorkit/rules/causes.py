@@ -11,7 +11,7 @@ CAUSES = (
         name="gpu-memory",
         pattern=r"(?i)(?:CUDA|HIP|MPS backend|XPU|NPU)(?: error:| failure \d+| failure)? '?out of memory"
         r"|_STATUS_ALLOC_FAILED|RESOURCE_EXHAUSTED: Out of memory|OOM when allocating"
-        r"|(?:cuda|hip)Error(?:MemoryAllocation|OutOfMemory)",
+        r"|(?:cuda|hip)Error(?:MemoryAllocation|OutOfMemory)|^cupy\.[\w.]*OutOfMemoryError",
         category="memory",
         advice="Use a smaller batch or sequence, checkpoint activations or shard the model, and check with "
         "nvidia-smi that nothing else holds the GPU.",
@@ -75,7 +75,8 @@ CAUSES = (
     ),
     Rule(
         name="cuda-error",
-        pattern=r"CUDA error: (?:an illegal|misaligned|unspecified launch)|unhandled cuda error|NVRM: Xid",
+        pattern=r"CUDA error: (?:an illegal|misaligned|unspecified launch)|unhandled cuda error|NVRM: Xid"
+        r"|(?i:cuda_?error_?(?:illegal|misaligned|launch_?fail))",
         category="gpu",
         advice="CUDA reports errors late. Set CUDA_LAUNCH_BLOCKING=1 to see the true line; if it is always one "
         "GPU, suspect that GPU.",

@@ -15,6 +15,11 @@ LineKind = Literal["noise", "restart", "step", "retry", "trouble", "bar", "epilo
 MARKERS = ("Setting OMP_NUM_THREADS", "will restart worker group")
 
 _STEPS = r"(?:step|epoch|iter|iteration|batch|loss|episode|round|shard|chunk)s?\b\W{0,4}\d"
+# PyTorch logs these as errors after any failure under NCCL, while it dumps its flight recorder.
+_NCCL_DUMP = (
+    r"failure detected by watchdog at|^stack trace of the failed collective|on this rank to signal dumping"
+    r"|observed flight recorder dump signal|preparing to dump debug info"
+)
 # Tried in this order, on the line in lower case.
 _PATTERNS: dict[LineKind, str] = {
     "noise": r"^(?:wandb:|frame #|\[bt\]|at |@ \S|\.\.\. \d+ more|warnings\.warn|\W*$)|warning: |nccl (?:info|warn)"
@@ -23,7 +28,7 @@ _PATTERNS: dict[LineKind, str] = {
     r"|^\d+ +\||^\|  |^--> |^error(?:: aborting due| in rule)|^for more information about"
     r"|^collect2: error: ld returned|^g?make\[\d+\]: (?:enter|leav)ing directory|^={3,} [a-z ]+ ={3}"
     r"|^usage: |^\[-|^srun: job step aborted|:\d+: note: "
-    r"|^removing output files of failed job|^in file included from",
+    rf"|^removing output files of failed job|^in file included from|{_NCCL_DUMP}",
     "restart": r"setting omp_num_threads|will restart worker group|\b(?:job|run) started\b",
     "step": r"^##\[group\]run ",  # Of a CI job. Some run even after one has failed.
     "retry": r"\b(?:retr(?:y\b|ying)|trying again|attempt #?\d|fall(?:ing|s)? ?back|skipping|ignoring"
@@ -130,7 +135,7 @@ _HARMLESS = re.compile(
     r"(?:0|none|false|[-+]?\d*\.\d\S*|\S+%)(?:[\s,]|$)"
     # What healthy jobs often print.
     r"|unable to register cu\w+ factory|failed call to cuinit|pip's dependency resolver|^(?:tput|stty|mesg): "
-    r"|going to /tmp instead|could not chdir to home|^set mca parameter"
+    rf"|going to /tmp instead|could not chdir to home|^set mca parameter|{_NCCL_DUMP}"
 )
 _FATAL = re.compile(
     r"\bfatal\b|(?<![\w-])abort(?:ing|ed)?\b(?! (?:if|on|when))|\b(?:abnormal|error|premature)(?:ly)? terminat"
