@@ -11,7 +11,7 @@ import pytest
 
 from errorkit.capture import collectives, journal, stacks
 from errorkit.read.journal import read_journal, read_samples
-from support import wait_until
+from support import python, wait_until
 
 
 @pytest.fixture
@@ -103,6 +103,24 @@ def test_a_mock_of_the_flight_recorder_is_not_called(monkeypatch):
     module = types.SimpleNamespace(_dump_fr_trace_json=lambda: 1 / 0)
     monkeypatch.setitem(sys.modules, "torch._C._distributed_c10d", module)
     assert (collectives.recorded(), collectives.count()) == ("", None)
+
+
+def test_a_forked_child_counts_only_the_collectives_of_its_own_groups():
+    done = python(
+        "import os, sys, types\n"
+        "from errorkit.capture import collectives\n"
+        "class Group(int):\n"
+        "    __module__, _get_sequence_number_for_group = 'torch.distributed', int.__int__\n"
+        "groups = {Group(10): '0'}\n"
+        "sys.modules['torch.distributed.distributed_c10d'] = types.SimpleNamespace(_pg_names=groups)\n"
+        "if not os.fork():\n"
+        "    print(collectives.count())\n"
+        "    groups[Group(3)] = '1'\n"
+        "else:\n"
+        "    os.wait()\n"
+        "print(collectives.count())\n"
+    )
+    assert done.stdout.split() == ["None", "3", "10"]
 
 
 def test_looking_for_the_rank_does_not_swallow_a_signal_handlers_exception(monkeypatch):

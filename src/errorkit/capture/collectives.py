@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 
+from .guard import after_fork, guarded
 from .journal import line
 
 TYPE_CHECKING = False
@@ -11,15 +12,25 @@ if TYPE_CHECKING:
     from typing import Any
 
 _GROUPS, _ENTRIES = 16, 64
+_inherited: set[int] = set()
+
+
+def _groups() -> list[Any]:
+    module = sys.modules.get("torch.distributed.distributed_c10d")
+    return list(vars(module).get("_pg_names", ()))[:_GROUPS] if module is not None else []
+
+
+def _disown_groups() -> None:
+    """A forked child has a frozen copy of its parent's, in which a collective may stay unfinished for ever."""
+    _inherited.update(map(id, guarded(_groups, quiet=True) or ()))
 
 
 def count() -> int | None:
     """Return a number that grows with each collective, send and receive."""
     try:
-        groups = list(vars(sys.modules["torch.distributed.distributed_c10d"])["_pg_names"])[:_GROUPS]
-        real = [each for each in groups if type(each).__module__.startswith("torch.")]
+        real = [each for each in _groups() if type(each).__module__.startswith("torch.") and id(each) not in _inherited]
         return sum(each._get_sequence_number_for_group() for each in real) if real else None
-    except Exception:  # Not imported, or the backend does not count.
+    except Exception:  # The backend does not count.
         return None
 
 
@@ -63,3 +74,6 @@ def _row(group: str, entry: str) -> str:
         dtype=_field(entry, "input_dtypes") or None,
         open=_field(entry, "retired") == "false" or None,
     )
+
+
+after_fork(_disown_groups)
