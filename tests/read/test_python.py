@@ -175,3 +175,51 @@ def test_a_stack_with_no_exception_is_no_failure():
 def test_a_very_deep_traceback_keeps_both_ends():
     frames = functions(explain_log(traceback_text("KeyError: 'x'", "<module>", *["down"] * 500, "load")).root_cause)
     assert (frames[0], frames[-1], len(frames), "[frames were cut]" in frames) == ("<module>", "load", 200, True)
+
+
+HEADER = "Traceback (most recent call last):"
+SHORT = [HEADER, '  File "a.py", line 1, in <module>', "    total = add(x)", "KeyError: 7"]
+STORED = {
+    "on one line": " ".join(SHORT),
+    "with no-break spaces": "\n".join(SHORT).replace("  ", "\xa0\xa0").replace(": ", ":\xa0"),
+    "behind a prefix of no known form": "\n".join(f"web_1 | {line}" for line in SHORT),
+}
+
+
+@pytest.mark.parametrize("log", STORED.values(), ids=STORED)
+def test_the_source_line_and_the_message_come_back_exactly(log):
+    root = explain_log(log + "\n").root_cause
+    assert (root.summary, [frame[:4] for frame in root.frames]) == (
+        "KeyError: 7",
+        [("<module>", "a.py", 1, "total = add(x)")],
+    )
+
+
+@pytest.mark.parametrize(("length", "ranks"), [(30, [3]), (310, [None])])
+def test_a_very_long_lead_is_not_learned_as_a_prefix(length, ranks):
+    report = explain_log("".join(f"{'x' * length} rank=3 | {line}\n" for line in SHORT))
+    assert [report.root_cause and report.root_cause.rank] == ranks
+
+
+def test_a_row_of_carets_is_no_source_line():
+    assert explain_log("\n".join([*SHORT[:2], "    ^^^^", SHORT[3]])).root_cause.frames[0].code is None
+
+
+def test_the_indented_lines_of_a_long_message_are_not_words_of_success():
+    log = traceback_text("RuntimeError: cannot load:" + "\n\tkey" * 80 + "\n\tthe search is done")
+    assert explain_log(log).state == "unknown"
+
+
+def test_a_traceback_keeps_all_its_frames_beside_a_printed_report_of_it():
+    log = traceback_text("KeyError: 7", *(f"call_{depth}" for depth in range(12)))
+    printed = str(explain_log(log)).replace("Root cause", "Root cause: rank 2 on n1 (pid 41)", 1)
+    root = explain_log(f"{log}\n{printed}\n").root_cause
+    assert (root.rank, functions(root)) == (2, functions(explain_log(log).root_cause))
+
+
+def test_an_exception_with_no_traceback_is_not_said_to_have_ended_the_job():
+    assert "does not show that it ended the job" in explain_log("KeyError: 7\n").reasons[0]
+
+
+def test_a_printed_report_of_a_healthy_job_is_no_failure():
+    assert not explain_log(str(explain_log("step 1\nall done\n")) + "\n").failed
