@@ -93,6 +93,7 @@ def call(name="all_reduce", number=501, elements=4, more="open=True"):
 
 
 STEP, CANCELLED = at("step"), ("cancelled", None, "high")
+ON_THE_GPU = at("log", asleep=False, collective="open=True")
 VERDICTS = {
     "one waits for nobody": ([STEP, at("load"), STEP], ("hang", 1, "high")),
     "the majority may be the stuck ones": ([STEP, at("load"), at("load")], ("hang", 1, "medium")),
@@ -122,7 +123,7 @@ VERDICTS = {
     "one has left": ([STEP, None, STEP], ("exit", 1, "high")),
     "the others have finished": ([None, at("load"), None], ("hang", 1, "medium")),
     "the others have finished, and it waits": ([None, STEP, None], ("hang", 1, "medium")),
-    "work is queued on the GPU": ([at("log", asleep=False, collective="open=True"), at("load")], ("hang", 1, "high")),
+    "work is queued on the GPU": ([ON_THE_GPU, at("load")], ("hang", 1, "high")),
     "nothing is queued on the GPU": ([at("log", asleep=False), at("load")], CANCELLED),
     "a loader's worker": ([STEP, at("batch", workers=[at(None), at("load")])], ("hang", 1, "high")),
     "a loader's worker at work": ([STEP, at("batch", workers=[at(None), at("load", 1)])], CANCELLED),
@@ -148,9 +149,6 @@ def test_verdicts(ranks, verdict):
 def test_a_loop_is_judged_by_its_kind_and_by_who_waits(kind, peer, moved, verdict):
     report = cancelled(at("draw", asleep=False, moved=moved), peer, loops={"draw": kind})
     assert (report.root_cause.kind, report.confidence) == verdict
-
-
-ON_THE_GPU = at("log", asleep=False, collective="open=True")
 
 
 @pytest.mark.parametrize(

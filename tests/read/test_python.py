@@ -177,8 +177,12 @@ def test_a_very_deep_traceback_keeps_both_ends():
     assert (frames[0], frames[-1], len(frames), "[frames were cut]" in frames) == ("<module>", "load", 200, True)
 
 
-HEADER = "Traceback (most recent call last):"
-SHORT = [HEADER, '  File "a.py", line 1, in <module>', "    total = add(x)", "KeyError: 7"]
+SHORT = [
+    "Traceback (most recent call last):",
+    '  File "a.py", line 1, in <module>',
+    "    total = add(x)",
+    "KeyError: 7",
+]
 STORED = {
     "on one line": " ".join(SHORT),
     "with no-break spaces": "\n".join(SHORT).replace("  ", "\xa0\xa0").replace(": ", ":\xa0"),
@@ -195,10 +199,10 @@ def test_the_source_line_and_the_message_come_back_exactly(log):
     )
 
 
-@pytest.mark.parametrize(("length", "ranks"), [(30, [3]), (310, [None])])
-def test_a_very_long_lead_is_not_learned_as_a_prefix(length, ranks):
+@pytest.mark.parametrize(("length", "rank"), [(30, 3), (310, None)])
+def test_a_very_long_lead_is_not_learned_as_a_prefix(length, rank):
     report = explain_log("".join(f"{'x' * length} rank=3 | {line}\n" for line in SHORT))
-    assert [report.root_cause and report.root_cause.rank] == ranks
+    assert (report.root_cause and report.root_cause.rank) == rank
 
 
 def test_a_row_of_carets_is_no_source_line():

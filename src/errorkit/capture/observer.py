@@ -86,15 +86,17 @@ class Observer:
             pass
 
     def uncaught(self, error: BaseException) -> None:
+        entry = _traceback(error)
+        from_the_top = _is_from_the_top(entry)
         # Cython shows a destructor's error through the excepthook, and so may follow the fatal one with its own.
-        if self.reached_top and not _is_from_the_top(_traceback(error)):
+        if self.reached_top and not from_the_top:
             return
-        self.died, self.reached_top = True, _is_from_the_top(_traceback(error))
+        self.died, self.reached_top = True, from_the_top
         interrupted = issubclass(type(error), KeyboardInterrupt)
         self.exits += 1
         if self.exits <= limits.EXITS + 1:  # A job can call its excepthook, and go on.
             self.journal.note("exit", code=130 if interrupted else 1)
-            guarded(self._note_collectives, _traceback(error), quiet=True)
+            guarded(self._note_collectives, entry, quiet=True)
         # Importing can run `eval`, after which Python forgets to die of the SIGINT, and exits 1.
         if not interrupted:
             reserve.use(self.write, ".json", error)

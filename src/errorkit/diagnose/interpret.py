@@ -170,6 +170,7 @@ def _known(name: str, text: str, frames: tuple[Frame, ...], rule: Rule | None) -
     """Return a symptom's fields, from `rule` to `likeness`. Fingerprints are made of `signature`: keep it fixed."""
     frames = without_c_stack(frames)
     start, whole = (_INCIDENTAL.sub("#", zeroed(text[:length]).decode()) for length in (200, _MATCHED_CHARS))
+    # Not `own_frame`, which passes over Cython. Released fingerprints count such a frame as the job's.
     own = next((frame for frame in reversed(frames) if not is_installed(frame)), None)
     category = rule.category if rule else None
     # With a frame to tell bugs apart, a quoted value is only the data that set this one off.
